@@ -1,0 +1,1 @@
+"""Adversaries: workers whose replies are replaced. Private: use the `steadfed` package."""

@@ -1,0 +1,1 @@
+"""Settings, models, defences, compressors and wire formats. Private: use the `steadfed` package."""

@@ -1,0 +1,1 @@
+"""Robust aggregation: pre-aggregators, then one rule."""

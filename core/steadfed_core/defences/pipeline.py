@@ -1,0 +1,67 @@
+"""Runs a configured defence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from steadfed_core.defences import rules
+from steadfed_core.defences.cloud import Cloud
+from steadfed_core.defences.pre import arc, bucketing, nnm
+from steadfed_core.errors import InputError
+from steadfed_core.settings.defence import (
+    MDA_MAX_F,
+    Aggregator,
+    Bucketing,
+    CenteredClip,
+    GeometricMedian,
+    Pre,
+    describe,
+    vectors_needed,
+)
+
+
+def defend(
+    vectors: Tensor,
+    *,
+    pre: Sequence[Pre],
+    aggregator: Aggregator,
+    f: int,
+    rng: np.random.Generator,
+    start: Tensor | None = None,
+) -> Tensor:
+    """Maps finite (n, d) to (d,). `rng` shuffles buckets; `start` is where centered clipping begins."""
+    if len(vectors) < (needed := vectors_needed(pre, aggregator, f)):
+        raise InputError(
+            f"{describe(pre, aggregator)} with f = {f} needs at least {needed} vectors, "
+            f"but got {len(vectors)}. Lower f, or pass more vectors."
+        )
+    if aggregator.kind == "mda" and f > MDA_MAX_F:
+        raise InputError(f"mda would take too long with f = {f}. Lower f to {MDA_MAX_F}, or use multi_krum.")
+    cloud = Cloud.of(vectors, start if isinstance(aggregator, CenteredClip) else None)
+    for step in pre:
+        if isinstance(step, Bucketing):
+            cloud = bucketing(cloud, step.size, rng)
+        else:
+            cloud = nnm(cloud, f) if step.kind == "nnm" else arc(cloud, f)
+    return _apply(aggregator, cloud, f)
+
+
+def _apply(aggregator: Aggregator, cloud: Cloud, f: int) -> Tensor:
+    if isinstance(aggregator, GeometricMedian):
+        return rules.geometric_median(cloud, aggregator.iterations, aggregator.smoothing)
+    if isinstance(aggregator, CenteredClip):
+        return rules.centered_clip(cloud, aggregator.iterations, aggregator.tau)
+    match aggregator.kind:
+        case "mean":
+            return rules.mean(cloud)
+        case "median":
+            return rules.median(cloud)
+        case "trimmed_mean":
+            return rules.trimmed_mean(cloud, f)
+        case "krum":
+            return rules.krum(cloud, f, keep=1)
+        case "multi_krum":
+            return rules.krum(cloud, f, keep=len(cloud) - f)
+        case "mda":
+            return rules.mda(cloud, f)

@@ -1,0 +1,36 @@
+"""Pre-aggregators: each maps the cohort's points to points that a rule finds easier."""
+
+import numpy as np
+
+from steadfed_core.defences.cloud import Cloud
+
+
+def nnm(cloud: Cloud, f: int) -> Cloud:
+    """Replace each point by the mean of its n − f nearest, itself included.
+
+    Source: Allouah, Farhadkhani, Guerraoui, Gupta, Pinot and Stephan, AISTATS 2023.
+    """
+    distances = cloud.squared_distances()
+    np.fill_diagonal(distances, -1.0)
+    keep = len(cloud) - f
+    mix = np.zeros_like(distances)
+    np.put_along_axis(mix, np.argsort(distances, axis=1, kind="stable")[:, :keep], 1 / keep, axis=1)
+    return cloud.moved_to(mix @ cloud.weights)
+
+
+def bucketing(cloud: Cloud, size: int, rng: np.random.Generator) -> Cloud:
+    """Shuffle, and average groups of `size`. Source: Karimireddy, He and Jaggi, ICLR 2022."""
+    shuffled = cloud.weights[rng.permutation(len(cloud))]
+    return cloud.moved_to(np.stack([shuffled[i : i + size].mean(axis=0) for i in range(0, len(cloud), size)]))
+
+
+def arc(cloud: Cloud, f: int) -> Cloud:
+    """Clip the ⌊2(f/n)(n − f)⌋ longest points to the next one's norm.
+
+    Source: Allouah, Guerraoui, Gupta, Jellouli, Rizk and Stephan, ICLR 2025.
+    """
+    n, origin = len(cloud), cloud.basis.origin
+    norms = cloud.distances_to(origin)
+    radius = np.sort(norms)[n - 1 - 2 * f * (n - f) // n]
+    factors = np.divide(radius, norms, out=np.ones(n), where=norms > radius)[:, None]
+    return cloud.moved_to(factors * cloud.weights + (1 - factors) * origin)

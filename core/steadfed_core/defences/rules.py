@@ -1,0 +1,111 @@
+"""Aggregation rules: each maps the cohort's points to one vector. All need finite entries."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steadfed_core.defences.cloud import Cloud, most_central
+
+
+def mean(cloud: Cloud) -> Tensor:
+    return cloud.vector(cloud.weights.mean(axis=0))
+
+
+def median(cloud: Cloud) -> Tensor:
+    """Per coordinate; the midpoint for an even count."""
+    return trimmed_mean(cloud, (len(cloud) - 1) // 2)
+
+
+def trimmed_mean(cloud: Cloud, f: int) -> Tensor:
+    """Per coordinate, drop the f largest and f smallest values and average the rest.
+
+    Source: Yin, Chen, Ramchandran and Bartlett, ICML 2018.
+    """
+    if f == 0:
+        return mean(cloud)
+    kept, dtype = slice(f, len(cloud) - f), cloud.basis.rows.dtype
+
+    def reduce(block: Tensor) -> Tensor:
+        if block.device.type != "cpu":
+            return block.sort(dim=0).values[kept].mean(dim=0, dtype=torch.float64)
+        # NumPy's vectorised sort of contiguous rows is several times faster than torch's.
+        columns = block.to(dtype).numpy().T.copy()
+        columns.sort(axis=1)
+        return torch.from_numpy(columns)[:, kept].mean(dim=1, dtype=torch.float64)
+
+    return cloud.per_coordinate(reduce)
+
+
+def krum(cloud: Cloud, f: int, keep: int) -> Tensor:
+    """Average the `keep` points with the least summed squared distance to their n − f − 1 nearest others.
+
+    Source: Blanchard, El Mhamdi, Guerraoui and Stainer, NeurIPS 2017.
+    """
+    scores = np.sort(cloud.squared_distances(), axis=1)[:, : len(cloud) - f].sum(axis=1)
+    return cloud.vector(cloud.weights[np.argsort(scores, kind="stable")[:keep]].mean(axis=0))
+
+
+def mda(cloud: Cloud, f: int) -> Tensor:
+    """Average the n − f points with the smallest diameter.
+
+    A diameter only shrinks if one end of the farthest pair goes, so trying both ends f times finds
+    the best in 2^f steps. Subsets often share their farthest pair; the tighter one then wins, which
+    keeps the result independent of the order. Source: El Mhamdi, Guerraoui and Rouault, ICML 2018.
+    """
+    n, distances = len(cloud), cloud.squared_distances()
+    if f == 0:
+        return mean(cloud)
+    pairs = sorted(((float(distances[a, b]), a, b) for a in range(n) for b in range(a)), reverse=True)
+
+    def search(dropped: frozenset[int], position: int) -> Iterator[tuple[float, frozenset[int]]]:
+        while pairs[position][1] in dropped or pairs[position][2] in dropped:
+            position += 1
+        diameter, a, b = pairs[position]
+        if len(dropped) == f:
+            yield diameter, dropped
+        else:
+            yield from search(dropped | {a}, position)
+            yield from search(dropped | {b}, position)
+
+    found = list(search(frozenset(), 0))
+    least = min(diameter for diameter, _ in found)
+    subsets = [[i for i in range(n) if i not in dropped] for diameter, dropped in found if diameter == least]
+    best = min(subsets, key=lambda subset: distances[np.ix_(subset, subset)].sum())
+    return cloud.vector(cloud.weights[best].mean(axis=0))
+
+
+def geometric_median(cloud: Cloud, iterations: int, smoothing: float | None) -> Tensor:
+    """Smoothed Weiszfeld iteration, from the mean of the tightest majority.
+
+    Source: Pillutla, Kakade and Harchaoui, IEEE Transactions on Signal Processing 2022.
+    """
+    distances = cloud.squared_distances()
+    from_centre = distances[most_central(distances)]
+    majority = np.argsort(from_centre, kind="stable")[: len(cloud) // 2 + 1]
+    point = cloud.weights[majority].mean(axis=0)
+    spread = float(np.sqrt(from_centre[majority[-1]]))
+    if spread > 0:
+        lengths = cloud.distances_to(point)
+        for _ in range(iterations):
+            pulls = 1 / np.maximum(lengths, smoothing or 1e-6 * spread)
+            point = pulls / pulls.sum() @ cloud.weights
+            before, lengths = lengths, cloud.distances_to(point)
+            if np.all(np.abs(lengths - before) <= 1e-9 * lengths):
+                break
+    return cloud.vector(point)
+
+
+def centered_clip(cloud: Cloud, iterations: int, tau: float | None) -> Tensor:
+    """Repeat v ← v + mean(clip(v_i − v, τ)). By default τ is the (lower) median distance to v.
+
+    Source: Karimireddy, He and Jaggi, ICML 2021.
+    """
+    n, point = len(cloud), cloud.basis.start
+    for _ in range(iterations):
+        lengths = cloud.distances_to(point)
+        radius = tau or np.sort(lengths)[(n - 1) // 2]
+        factors = np.divide(radius, lengths, out=np.ones(n), where=lengths > radius)
+        point = point + factors @ (cloud.weights - point) / n
+    return cloud.vector(point)

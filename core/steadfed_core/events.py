@@ -1,0 +1,31 @@
+"""The log: each entry is a sentence for people, with named fields for programs."""
+
+import json
+import logging
+import sys
+from typing import Any
+
+log = logging.getLogger("steadfed")
+
+
+def emit(event: str, message: str, *, level: int = logging.INFO, **fields: Any) -> None:
+    log.log(level, "%s", message, extra={"fields": {"event": event, **fields}})
+
+
+def warn(event: str, message: str, **fields: Any) -> None:
+    emit(event, message, level=logging.WARNING, **fields)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": record.created, "level": record.levelname.lower(), "message": record.getMessage()}
+        return json.dumps(entry | getattr(record, "fields", {}))
+
+
+def log_to_stdout(*, as_json: bool) -> None:
+    """As JSON, every round is logged; as text, only what a person would want to read."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_JsonLines() if as_json else logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    log.handlers = [handler]
+    log.propagate = False
+    log.setLevel(logging.DEBUG if as_json else logging.INFO)

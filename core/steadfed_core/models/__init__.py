@@ -1,0 +1,1 @@
+"""Backbones, and the flat view of a model that the protocol works with."""

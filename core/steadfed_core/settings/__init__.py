@@ -1,0 +1,1 @@
+"""What a user can set, and the checks on it. Nothing here imports torch."""

@@ -1,0 +1,52 @@
+"""What all blocks of settings have in common."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Positive = Annotated[float, Field(gt=0, le=1e30)]
+NonNegative = Annotated[float, Field(ge=0, le=1e30)]
+
+# A choice among variants is a mapping with a `kind`; a bare word stands for {kind: word}.
+BY_KIND = Field(discriminator="kind")
+BARE_KIND = BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or all of them."""
+    known = list(known)
+    nearest = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(known)}."
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, populate_by_name=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known and key not in cls.model_fields:
+                    context = {"key": str(key), "advice": suggest(str(key), known)}
+                    raise PydanticCustomError("unknown_key", "unknown key {key}. {advice}", context)
+        return given
+
+    def plain(self) -> dict[str, Any]:
+        """The settings as JSON values, defaults included."""
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class SettingError(Exception):
+    """Settings that are each valid do not work together. `key` is the one to point at."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key

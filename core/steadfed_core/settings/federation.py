@@ -1,0 +1,125 @@
+"""The coordinator's file, and the part of it that clients are told."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, field_validator
+
+from steadfed_core.settings.base import Count, Section
+from steadfed_core.settings.defence import Aggregator, Defence, PlainRule, Pre, vectors_needed
+from steadfed_core.settings.method import Cohort, Compression, Marina, Method, NoCompression, RandK
+from steadfed_core.settings.model import Model
+from steadfed_core.settings.schema import Schema
+
+SETTINGS_FORMAT = 1
+MAX_NAME_LENGTH = 200
+
+
+def check_name(name: str) -> str:
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+        raise ValueError(f"a client's name needs 1 to {MAX_NAME_LENGTH} printable characters: {name[:40]!r}")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+
+
+class Training(Section):
+    """The keys that an experiment file and a coordinator's file share."""
+
+    format: Count = SETTINGS_FORMAT
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    rounds: Count
+    threads: int = Field(default=1, ge=1, le=1024)
+    evaluate_every: Count | None = None
+    model: Model
+    method: Method
+    cohort: Cohort = Cohort()
+    defence: Defence = Defence()
+    compression: Compression = NoCompression()
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, value: int) -> int:
+        if value > SETTINGS_FORMAT:
+            raise ValueError(f"this release reads formats up to {SETTINGS_FORMAT}; upgrade steadfed")
+        return value
+
+
+class Plan(Section):
+    """What a client needs in order to answer tasks."""
+
+    run_id: str
+    seed: int = Field(ge=0, lt=2**63)
+    threads: int = Field(ge=1, le=1024)
+    deadline: float
+    data: Schema
+    model: Model
+    method: Method
+    compression: Compression
+
+    @property
+    def shared_mask(self) -> bool:
+        return isinstance(self.compression, RandK) and self.compression.shared_mask
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The cohort and defence of one sort of round, with the defaults filled in."""
+
+    size: int
+    quorum: int
+    f: int
+    pre: list[Pre]
+    aggregator: Aggregator
+
+    @property
+    def vectors_needed(self) -> int:
+        return vectors_needed(self.pre, self.aggregator, self.f)
+
+
+class Federation(Training):
+    roster: dict[str, Annotated[list[Name], Field(min_length=1)]] = Field(min_length=1)
+    data: Schema = Field(alias="schema")
+
+    @field_validator("roster", mode="before")
+    @classmethod
+    def _one_group(cls, value: Any) -> Any:
+        return {"default": value} if isinstance(value, list) else value
+
+    @property
+    def names(self) -> list[str]:
+        return [name for members in self.roster.values() for name in members]
+
+    @property
+    def has_full_rounds(self) -> bool:
+        return isinstance(self.method, Marina) or self.method.clip is not None
+
+    def usual_stage(self) -> Stage:
+        cohort, defence = self.cohort, self.defence
+        size = sum(cohort.groups.values()) if cohort.groups else cohort.size or len(self.names)
+        quorum = cohort.quorum or size // 2 + 1
+        if isinstance(self.method, Marina) and self.method.plus:
+            return Stage(size, quorum, 0, [], PlainRule(kind="mean"))
+        return Stage(size, quorum, defence.f, defence.pre, defence.aggregator)
+
+    def full_stage(self) -> Stage:
+        """For full and opening rounds. `f` and a stated quorum scale with the cohort."""
+        usual, defence = self.usual_stage(), self.defence
+        size = self.cohort.full_size or len(self.names)
+        quorum = -(-usual.quorum * size // usual.size) if self.cohort.quorum else size // 2 + 1
+        f = defence.f * size // usual.size if defence.full_f is None else defence.full_f
+        pre = defence.pre if defence.full_pre is None else defence.full_pre
+        return Stage(size, quorum, f, pre, defence.aggregator)
+
+    def plan(self, run_id: str) -> Plan:
+        return Plan(
+            run_id=run_id,
+            seed=self.seed,
+            threads=self.threads,
+            deadline=self.cohort.deadline,
+            data=self.data,
+            model=self.model,
+            method=self.method,
+            compression=self.compression,
+        )

@@ -1,0 +1,61 @@
+"""What every site's data looks like. The coordinator knows this much of the data, and no more."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from steadfed_core.settings.base import Count, Section
+
+TaskName = Literal["classification", "regression"]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Deviation = Annotated[float, Field(gt=0)]
+
+# A table's feature columns in order, each `number` or the list of its levels.
+Columns = dict[str, Literal["number"] | Annotated[list[str], Field(min_length=1)]]
+
+
+class Scaling(Section):
+    """One mean and deviation for each entry of the input's first axis: a column, or a channel."""
+
+    mean: list[float]
+    deviation: list[Deviation]
+    target_mean: float = 0.0
+    target_deviation: Deviation = 1.0
+
+
+class Schema(Section):
+    task: TaskName
+    target: str | None = None
+    classes: list[str] | None = Field(default=None, min_length=2)
+    columns: Columns | None = Field(default=None, min_length=1)
+    shape: list[Count] | None = Field(default=None, min_length=1)
+    test_fraction: Fraction = 0.2
+    scaling: Scaling | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.columns is None) == (self.shape is None):
+            raise ValueError("give either columns (for tables) or shape (for arrays)")
+        if self.columns is not None and self.target is None:
+            raise ValueError("a table needs target, the name of the column to predict")
+        if self.columns is not None and self.target in self.columns:
+            raise ValueError(f"the target {self.target} is also among columns; remove it there")
+        if (self.task == "classification") != (self.classes is not None):
+            raise ValueError("classification needs the list of classes, and regression takes none")
+        if self.classes is not None and len(set(self.classes)) < len(self.classes):
+            raise ValueError("a class is listed twice; remove one")
+        width = self.input_shape[0]
+        if self.scaling is not None and not len(self.scaling.mean) == len(self.scaling.deviation) == width:
+            raise ValueError(f"scaling needs {width} means and {width} deviations")
+        return self
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """One example's shape as the backbone sees it: levels one-hot, image channels first."""
+        if self.columns is not None:
+            return (sum(1 if kind == "number" else len(kind) for kind in self.columns.values()),)
+        return tuple(self.shape or ())
+
+    @property
+    def metric(self) -> str:
+        return "accuracy" if self.task == "classification" else "mse"

@@ -1,0 +1,137 @@
+"""Files that are either whole or absent, and tensor files that carry a version and a checksum."""
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from steadfed_core.errors import InputError, RunError
+
+FORMAT = 1
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explains a failure to write."""
+    try:
+        yield
+    except (OSError, safetensors.SafetensorError) as error:
+        raise RunError(
+            f"cannot write {path}: {getattr(error, 'strerror', None) or error}. Earlier checkpoints are "
+            "intact: free some space or fix the folder's permissions, then resume."
+        ) from None
+
+
+@contextlib.contextmanager
+def _replacing(path: Path, *, durable: bool, private: bool) -> Iterator[Path]:
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            partial.touch(0o600)
+            yield partial
+            partial.chmod(0o600 if private else 0o644)
+            if durable:
+                _sync(partial)
+            partial.replace(path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            raise
+        if durable and os.name == "posix":
+            _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_file(path: Path, content: str | bytes, *, private: bool = False) -> None:
+    with _replacing(path, durable=True, private=private) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_json(path: Path, values: Mapping[str, Any], *, private: bool = False) -> None:
+    write_file(path, json.dumps({"format": FORMAT, **values}, indent=2, allow_nan=False) + "\n", private=private)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with _reading(path):
+        values: dict[str, Any] = json.loads(path.read_bytes())
+        _check_format(path, values)
+    return values
+
+
+def write_tensors(
+    path: Path, arrays: Arrays, facts: Mapping[str, Any], *, durable: bool = True, private: bool = False
+) -> None:
+    """`durable` also survives a power cut; without it, the file survives the death of the process."""
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    described = {"format": FORMAT, **facts}
+    metadata = json.dumps({**described, "checksum": _checksum(arrays, described)})
+    with _replacing(path, durable=durable, private=private) as partial:
+        safetensors.numpy.save_file(arrays, partial, metadata={"steadfed": metadata})
+
+
+def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    with _reading(path):
+        with safetensors.safe_open(path, framework="numpy") as file:
+            facts = json.loads(file.metadata()["steadfed"])
+            _check_format(path, facts)
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+        if facts.pop("checksum") != _checksum(arrays, facts):
+            raise ValueError("its checksum does not match")
+    return arrays, facts
+
+
+class DamagedFileError(InputError):
+    pass
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise DamagedFileError(f"{path} is damaged ({error}).") from None
+
+
+def _check_format(path: Path, facts: Mapping[str, Any]) -> None:
+    if facts["format"] > FORMAT:
+        raise InputError(f"{path} has format {facts['format']}, from a later release. Upgrade steadfed.")
+
+
+def _checksum(arrays: Arrays, facts: Mapping[str, Any]) -> int:
+    crc = zlib.crc32(json.dumps(facts).encode())
+    for name in sorted(arrays):
+        array = arrays[name]
+        crc = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    return crc
+
+
+def checkpoint_path(folder: Path, round_number: int) -> Path:
+    return folder / f"checkpoint-{round_number}.safetensors"
+
+
+def checkpoint_rounds(folder: Path) -> list[int]:
+    """The rounds that have a checkpoint in the folder, oldest first."""
+    numbers = (path.stem.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*.safetensors"))
+    return sorted(int(number) for number in numbers if number.isdecimal())

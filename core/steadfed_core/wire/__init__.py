@@ -1,0 +1,1 @@
+"""The protocol: generated messages, framing, and the options of both ends."""

@@ -1,0 +1,1 @@
+"""The coordinator. Private: use the `steadfed` package."""

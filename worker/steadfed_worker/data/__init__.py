@@ -1,0 +1,1 @@
+"""Reading data files. Nothing here imports torch."""
