@@ -20,6 +20,10 @@ class Codec(Protocol):
     def size(self) -> int:
         """The exact length of a payload, in bytes."""
 
+    @property
+    def plain(self) -> bool:
+        """Whether a payload is already the float32 vector that `decode` gives."""
+
     def encode(self, vector: Tensor, seed: int) -> Buffer:
         """`seed` is the client's own, for rounding."""
 
@@ -58,6 +62,7 @@ _cached_mask = lru_cache(maxsize=64)(_draw_mask)
 @dataclass(frozen=True)
 class Dense:
     d: int
+    plain = True
 
     @property
     def size(self) -> int:
@@ -87,6 +92,10 @@ class Sparse:
     def size(self) -> int:
         return 4 * self.k
 
+    @property
+    def plain(self) -> bool:
+        return self.shared
+
     def mask(self, device: torch.device) -> Tensor:
         return mask(self.mask_seed, self.d, self.k).to(device)
 
@@ -110,6 +119,7 @@ class Quantized:
 
     d: int
     bits: int
+    plain = False
 
     @property
     def levels(self) -> int:

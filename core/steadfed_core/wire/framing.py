@@ -12,6 +12,7 @@ from steadfed_core.wire import tap_pb2
 
 VERSION = 1
 CHUNK_BYTES = 2**20
+GRPC_PREFIX_BYTES = 5  # what gRPC puts before each message
 
 Buffer = bytes | bytearray | memoryview
 F = TypeVar("F", pb.Up, pb.Down, tap_pb2.TapFrame)

@@ -1,6 +1,7 @@
 """gRPC settings for both ends. gRPC ignores a misspelt option, so tests check the behaviour."""
 
 import ipaddress
+import socket
 from dataclasses import dataclass
 
 from steadfed_core.errors import InputError
@@ -60,9 +61,9 @@ class Address:
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    @property
-    def is_wildcard(self) -> bool:
-        return self.host in ("0.0.0.0", "::")
+    def dialable(self) -> "Address":
+        """A wildcard can be listened on, but not dialled."""
+        return Address(socket.gethostname(), self.port) if self.host in ("0.0.0.0", "::") else self
 
     @property
     def is_loopback(self) -> bool:

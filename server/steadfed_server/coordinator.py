@@ -1,0 +1,228 @@
+"""The sequence of rounds. Both transports drive it, and so give the same weights.
+
+A round is a transaction: it, and the evaluation that follows it, count once its checkpoint is written.
+"""
+
+import hashlib
+import logging
+import statistics
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import torch
+
+from steadfed_core import events, storage
+from steadfed_core.compression import Sparse, codec_for
+from steadfed_core.errors import DivergedError, RunError
+from steadfed_core.models.network import Network
+from steadfed_core.randomness import derive, derive_seed, generator
+from steadfed_core.settings.federation import Federation
+from steadfed_core.settings.method import RandK
+from steadfed_core.vectors import to_bytes
+from steadfed_core.wire import federation_pb2 as pb
+from steadfed_core.wire.framing import Task
+from steadfed_server import cohorts, methods, progress
+from steadfed_server.downlink import Downlink
+from steadfed_server.exchange import Exchange, Reason, Scores, Traffic, Updates
+from steadfed_server.folder import EVALUATIONS, ROUNDS, RunFolder
+
+Record = dict[str, Any]
+
+
+class Coordinator:
+    def __init__(self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool) -> None:
+        self.federation = federation
+        self.plan = federation.plan(run_id=derive(folder.secret, "run")[:8].hex())
+        self._folder, self._secret = folder, folder.secret
+        self._device, self._durable = device, durable
+        network = Network(federation.model, federation.data, federation.seed, device)
+        self.d = network.d
+        self._shapes = {name: view.shape for name, view in network.named(network.x).items()}
+        self.progress = progress.load(folder.state, federation.names, device) or progress.Progress.initial(
+            methods.State.initial(network.x, federation), federation.names
+        )
+        self._downlink = Downlink(self.progress.state, catch_up=self.plan.shared_mask)
+        if not self.finished:
+            for log in (ROUNDS, EVALUATIONS):
+                folder.truncate(log, self.progress.log_sizes.get(log, 0))
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.round == self.federation.rounds
+
+    def exchanges(self) -> Iterator[Exchange]:
+        """The transport completes each exchange before it asks for the next."""
+        every = self.federation.evaluate_every or max(1, self.federation.rounds // 10)
+        for number in range(self.progress.round + 1, self.federation.rounds + 1):
+            began, traffic, evaluation = time.perf_counter(), Traffic(), None
+            try:
+                record = yield from self._train(number, traffic)
+                if number % every == 0 or number == self.federation.rounds:
+                    evaluation = yield from self._evaluate(number, traffic, record)
+            except DivergedError as error:
+                raise DivergedError(
+                    f"the run diverged in round {number}: {error}.\nLower method.lr, standardize the data, or, "
+                    "if some clients may be attacking, set method.clip and a robust defence."
+                ) from None
+            record |= {**_byte_counts(traffic), "seconds": time.perf_counter() - began}
+            self._commit(record, evaluation, traffic)
+
+    def _train(self, number: int, traffic: Traffic) -> Generator[Exchange, None, Record]:
+        federation, state = self.federation, self.progress.state
+        kind = methods.next_kind(federation, state, generator(self._secret, "coin", number).random())
+        stage = methods.stage_of(federation, kind)
+        cohort = cohorts.sample(federation, kind, generator(self._secret, "cohort", number))
+        seeds = {name: self._mask_seed(number, kind, name) for name in cohort}
+        codecs = {name: codec_for(federation.compression, self.d, kind, seed) for name, seed in seeds.items()}
+        exchange = Updates(number, kind, codecs, stage.quorum, self._task_maker(number, kind, seeds))
+        yield exchange
+        self._note_replies(exchange, traffic)
+        record: Record = {
+            "round": number,
+            "kind": pb.Kind.Name(kind).lower(),
+            "cohort": cohort,
+            "missing": exchange.missing,
+            "rejected": dict(sorted(exchange.rejected.items())),
+            "clipped": [],
+            "radius": None,
+            "failed": len(exchange.accepted) < stage.quorum,
+        }
+        if record["failed"]:
+            return record
+        names, vectors = exchange.take_vectors(stage.vectors_needed, self._device)
+        codec = codecs[cohort[0]]
+        mask = codec.mask(self._device) if isinstance(codec, Sparse) and codec.shared else None
+        rng = generator(self._secret, "buckets", number)
+        step = methods.advance(federation, state, kind, vectors, len(names), mask, rng)
+        self.progress.state = step.state
+        self.progress.last_accepted |= dict.fromkeys(names, number)
+        self._downlink.advance(step.state, seeds[cohort[0]], mask)
+        clipped = [name for name, was in zip(names, step.clipped, strict=True) if was]
+        return record | {"clipped": clipped, "radius": step.radius}
+
+    def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, Record]:
+        federation = self.federation
+        kind = pb.FINAL if number == federation.rounds else pb.EVALUATE
+        exchange = Scores(number, kind, federation.names, federation.data.metric, self._task_maker(number, kind, {}))
+        yield exchange
+        self._note_replies(exchange, traffic)
+        record["rejected"] = dict(sorted((exchange.rejected | record["rejected"]).items()))
+        scores = {name: exchange.scores[name] for name in federation.names if name in exchange.scores}
+        return {
+            "round": number,
+            "metric": {name: metric for name, (metric, _) in scores.items() if metric is not None},
+            "train_loss": {name: loss for name, (_, loss) in scores.items()},
+            "missing": exchange.missing,
+        }
+
+    def _mask_seed(self, number: int, kind: pb.Kind, name: str) -> int:
+        if not isinstance(self.federation.compression, RandK) or kind in (pb.OPENING, pb.FULL):
+            return 0
+        return derive_seed(self._secret, "mask", number, "" if self.plan.shared_mask else name)
+
+    def _task_maker(self, number: int, kind: pb.Kind, seeds: dict[str, int]) -> Callable[[str, bool], Task]:
+        def make(name: str, whole: bool) -> Task:
+            model, payload = self._downlink.model_for(name, kind, whole=whole)
+            head = pb.Task(
+                round=number,
+                kind=kind,
+                last_accepted=self.progress.last_accepted[name],
+                mask_seed=seeds.get(name, 0),
+                model=model,
+                size=sum(map(len, payload)),
+            )
+            return Task(head, payload)
+
+        return make
+
+    def _note_replies(self, exchange: Exchange, traffic: Traffic) -> None:
+        progress.add_traffic(traffic, exchange.traffic)
+        for name in exchange.accepted:
+            self._downlink.confirm(name)
+        # One cohort may be mostly attackers; most of the roster cannot be.
+        broken = self.progress.not_finite
+        broken -= exchange.accepted
+        broken |= {name for name, reason in exchange.rejected.items() if reason is Reason.NOT_FINITE}
+        if 2 * len(broken) > len(self.progress.last_accepted):
+            raise DivergedError("most clients report numbers that are not finite")
+
+    def _commit(self, record: Record, evaluation: Record | None, traffic: Traffic) -> None:
+        done = self.progress
+        done.round = record["round"]
+        done.failed_rounds += record["failed"]
+        done.seconds += record["seconds"]
+        done.count(traffic)
+        for log, entry in ((ROUNDS, record), (EVALUATIONS, evaluation)):
+            if entry is not None:
+                done.log_sizes[log] = self._folder.append(log, entry, durable=self._durable)
+        progress.save(self._folder.state, done, durable=self._durable)
+        self._announce(record, evaluation)
+
+    def _announce(self, record: Record, evaluation: Record | None) -> None:
+        label = f"round {record['round']} of {self.federation.rounds}"
+        fields = {key: value for key, value in record.items() if key != "bytes_by_client"}
+        if record["failed"]:
+            events.warn("round", f"{label} failed: too few valid replies", **fields)
+        else:
+            events.emit("round", label, level=logging.DEBUG, **fields)
+        if evaluation is not None:
+            metric = _median(evaluation["metric"])
+            shown = "unknown" if metric is None else f"{metric:.4g}"
+            message = f"{label}: the median claimed {self.federation.data.metric} is {shown}"
+            events.emit("evaluation", message, median=metric, **evaluation)
+
+    def conclude(self, farewell: Traffic, counted: str) -> Record:
+        """Write the model and the summary. `farewell` is what moved after the last exchange."""
+        folder, done = self._folder, self.progress
+        if done.failed_rounds == done.round:
+            raise RunError(
+                f"every round failed, so nothing was trained. {folder.path / ROUNDS} lists who was missing or "
+                "rejected. Raise cohort.deadline, or lower cohort.quorum."
+            )
+        summary_path = folder.path / "summary.json"
+        if summary_path.exists():
+            return storage.read_json(summary_path)
+        if farewell:
+            done.count(farewell)
+            last = folder.last(ROUNDS)
+            progress.add_traffic(last["bytes_by_client"], farewell)
+            folder.replace_last(ROUNDS, last | _byte_counts(last["bytes_by_client"]))
+        x = done.state.x.cpu()
+        pieces = x.split([shape.numel() for shape in self._shapes.values()])
+        weights = {name: piece.view(shape).numpy() for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
+        storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": self.plan.plain()})
+        claims, counts = folder.last(EVALUATIONS), _byte_counts(done.traffic)
+        summary = {
+            "rounds": done.round,
+            "failed_rounds": done.failed_rounds,
+            "seconds": done.seconds,
+            "weights_sha256": hashlib.sha256(to_bytes(x)).hexdigest(),
+            "parameters": self.d,
+            "metric": {
+                "name": self.federation.data.metric,
+                "median": _median(claims["metric"]),
+                "per_client": claims["metric"],
+            },
+            "train_loss": _median(claims["train_loss"]),
+            "bytes": {
+                "up": counts["bytes_up"],
+                "down": counts["bytes_down"],
+                "counted": counted,
+                "per_client": counts["bytes_by_client"],
+            },
+        }
+        storage.write_json(summary_path, summary)
+        return summary
+
+
+def _byte_counts(traffic: Traffic) -> Record:
+    return {
+        "bytes_up": sum(up for up, _ in traffic.values()),
+        "bytes_down": sum(down for _, down in traffic.values()),
+        "bytes_by_client": dict(sorted(traffic.items())),
+    }
+
+
+def _median(claims: dict[str, float]) -> float | None:
+    return statistics.median(claims.values()) if claims else None

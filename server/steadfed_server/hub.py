@@ -1,0 +1,180 @@
+"""Who is connected, and running one exchange over their streams. It lives on the event loop."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+import grpc
+
+from steadfed_core import events
+from steadfed_core.errors import listing
+from steadfed_core.wire import federation_pb2 as pb
+from steadfed_core.wire.framing import frames
+from steadfed_server.exchange import Exchange, Reason, Traffic
+from steadfed_server.meter import Meter
+from steadfed_server.progress import add_traffic
+
+_GOODBYE_SECONDS = 3.0
+_LINGER_SECONDS = 1.0
+
+
+class Link:
+    """One client's stream. Its outbox holds one message, so a peer that never reads costs no more."""
+
+    def __init__(self, name: str, meter: Meter) -> None:
+        self.name = name
+        self.meter = meter
+        self.ready = False
+        self.strikes = 0  # unwanted replies since its last task
+        self.ended: asyncio.Future[tuple[grpc.StatusCode, str] | None] = asyncio.get_running_loop().create_future()
+        self._outbox: asyncio.Queue[Iterator[bytes]] = asyncio.Queue(maxsize=1)
+
+    def send(self, message: Iterator[bytes]) -> None:
+        """Replaces a message that has not started to leave."""
+        if self._outbox.full():
+            self._outbox.get_nowait()
+        self._outbox.put_nowait(message)
+
+    async def next_message(self) -> Iterator[bytes]:
+        return await self._outbox.get()
+
+    def end(self, status: tuple[grpc.StatusCode, str] | None = None) -> None:
+        if not self.ended.done():
+            self.ended.set_result(status)
+
+
+class Hub:
+    def __init__(self, names: list[str], deadline: float) -> None:
+        self.names = names
+        self.links: dict[str, Link] = {}
+        self.exchange: Exchange | None = None
+        self.exact = True
+        # Those who missed a deadline and have shown no life since. Nobody waits for them again.
+        self.silent: set[str] = set()
+        self._deadline = deadline
+        self._metered: set[Link] = set()
+        self._traffic: Traffic = {}
+        self._between: dict[str, Reason] = {}
+        self._changed = asyncio.Event()
+        self._goodbye: pb.Down | None = None
+
+    def attach(self, link: Link) -> None:
+        """A new stream replaces that client's old one, so an identity never has two votes."""
+        if old := self.links.get(link.name):
+            old.end((grpc.StatusCode.ABORTED, f"another connection has joined as {link.name}"))
+        self.links[link.name] = link
+        self._metered.add(link)
+        self.exact &= link.meter.exact
+
+    def detach(self, link: Link) -> None:
+        link.end()
+        if self.links.get(link.name) is link:
+            del self.links[link.name]
+            if link.ready and self._goodbye is None:
+                events.emit("left", f"{link.name} has left", client=link.name)
+        asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._retire, link)
+        self.wake()
+
+    def _retire(self, link: Link) -> None:
+        if link in self._metered:
+            self._metered.remove(link)
+            add_traffic(self._traffic, {link.name: link.meter.take()})
+            link.meter.sever()
+
+    def join(self, link: Link) -> None:
+        link.ready = True
+        self.silent.discard(link.name)
+        self._offer(link)
+        self.wake()
+
+    def heard_from(self, link: Link) -> None:
+        """After each whole reply, wanted or not."""
+        if link.name in self.silent:
+            self.join(link)
+        elif self.exchange is not None and self._complete(self.exchange):
+            self.wake()
+
+    def _offer(self, link: Link) -> None:
+        if self._goodbye is not None:
+            link.send(frames(self._goodbye))
+        elif self.exchange is not None and link.name in self.exchange.pending:
+            link.strikes = 0
+            link.send(self.exchange.task(link.name).frames())
+
+    def reject(self, name: str, reason: Reason) -> None:
+        """With no exchange open, it goes into the next one's record."""
+        (self._between if self.exchange is None else self.exchange.rejected).setdefault(name, reason)
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def _until(self, condition: Callable[[], bool], seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    self._changed.clear()
+                    await self._changed.wait()
+        return condition()
+
+    def absent(self) -> list[str]:
+        return [name for name in self.names if name not in self.links or not self.links[name].ready]
+
+    async def gather(self, wait: float, *, majority: bool = True) -> None:
+        """Wait for everyone; or, once most are here, for `wait` seconds more, so that nobody can veto the start."""
+        total, start_at, pause = len(self.names), None, 2.0
+        while absent := self.absent():
+            if not majority or 2 * len(absent) < total:
+                start_at = start_at or time.monotonic() + wait
+                if time.monotonic() >= start_at:
+                    events.warn("starting", f"going on without {listing(absent)}", absent=absent)
+                    self.silent.update(absent)
+                    return
+            seconds = pause if start_at is None else min(pause, start_at - time.monotonic())
+            await self._until(lambda: not self.absent(), seconds)
+            if absent := self.absent():
+                message = f"waiting: {total - len(absent)} of {total} clients are here; absent: {listing(absent)}"
+                events.emit("waiting", message, absent=absent)
+            pause = min(1.5 * pause, 15.0)
+
+    def _complete(self, exchange: Exchange) -> bool:
+        if not exchange.pending <= self.silent:
+            return False
+        # If the round would fail without the silent, they get until the deadline to come back.
+        return not len(exchange.accepted) < exchange.quorum <= len(exchange.accepted) + len(exchange.pending)
+
+    async def run(self, exchange: Exchange) -> None:
+        exchange.rejected, self._between = self._between, {}
+        asked = [name for name in exchange.cohort if name not in self.silent]
+        exchange.asked = len(asked)
+        self.exchange = exchange
+        try:
+            for name in asked:
+                if (link := self.links.get(name)) and link.ready:
+                    self._offer(link)
+            await self._until(lambda: self._complete(exchange), self._deadline)
+        finally:
+            self.exchange = None
+        if overdue := sorted(exchange.pending - self.silent):
+            message = f"round {exchange.round}: no reply by the deadline from {listing(overdue)}"
+            events.warn("overdue", message, round=exchange.round, clients=overdue)
+            self.silent.update(overdue)
+        exchange.traffic = self.take_traffic()
+
+    def take_traffic(self) -> Traffic:
+        traffic, self._traffic = self._traffic, {}
+        for link in self._metered:
+            if any(moved := link.meter.take()):
+                add_traffic(traffic, {link.name: moved})
+        return traffic
+
+    async def say_goodbye(self, error: str = "") -> None:
+        self._goodbye = pb.Down(goodbye=pb.Goodbye(error=error))
+        for link in self.links.values():
+            if link.ready:
+                self._offer(link)
+        await self._until(lambda: self.links.keys() <= self.silent, min(self._deadline, _GOODBYE_SECONDS))
+
+    def close(self) -> None:
+        for link in list(self._metered):
+            self._retire(link)

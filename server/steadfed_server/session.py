@@ -1,0 +1,131 @@
+"""One client's stream, from handshake to end. Everything read here is hostile until checked."""
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+import grpc
+
+from steadfed_core import events
+from steadfed_core.errors import ProtocolError
+from steadfed_core.settings.federation import Plan
+from steadfed_core.wire import federation_pb2 as pb
+from steadfed_core.wire.framing import VERSION, frames, parse, read_payload
+from steadfed_core.wire.streams import STREAM_ERRORS, Context, StreamEndedError, read_frame
+from steadfed_server.exchange import Exchange, Reason
+from steadfed_server.gate import Gate, RefusedError
+from steadfed_server.hub import Hub, Link
+from steadfed_server.meter import Meter, SocketFinder
+
+HELLO_SECONDS = 10.0
+MAX_STRIKES = 16
+
+
+class Sessions:
+    def __init__(self, hub: Hub, gate: Gate, finder: SocketFinder, plan: Plan, d: int) -> None:
+        self._hub, self._gate, self._finder = hub, gate, finder
+        text = plan.model_dump_json().encode()
+        self._welcome = list(frames(pb.Down(welcome=pb.Welcome(version=VERSION, size=len(text))), [text]))
+        # No reply is longer than an uncompressed one. The margin lets one that is merely
+        # of the wrong length be rejected without ending the stream.
+        self._largest = 8 * d + 1024
+
+    async def serve(self, _requests: AsyncIterator[bytes], context: Context) -> None:
+        try:
+            async with asyncio.timeout(HELLO_SECONDS):
+                raw = await read_frame(context)
+            name = self._gate.admit(parse(pb.Up, raw), context)
+        except StreamEndedError:
+            return
+        except (TimeoutError, ProtocolError):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a stream must begin with Hello")
+        except RefusedError as refusal:
+            await context.abort(refusal.code, str(refusal))
+        link = Link(name, Meter(self._finder.duplicate(context.peer())))
+        link.meter.saw_up(raw)
+        self._hub.attach(link)
+        halves = [asyncio.create_task(self._receive(link, context)), asyncio.create_task(self._send(link, context))]
+        try:
+            done, _ = await asyncio.wait([link.ended, *halves], return_when=asyncio.FIRST_COMPLETED)
+            for finished in done:
+                finished.result()
+        finally:
+            for half in halves:
+                half.cancel()
+            self._hub.detach(link)
+        if status := link.ended.result():
+            with contextlib.suppress(grpc.aio.InternalError):
+                await context.abort(*status)
+
+    async def _send(self, link: Link, context: Context) -> None:
+        """The only writer: gRPC refuses overlapping writes, and a round must never wait for one."""
+        message: Iterable[bytes] = self._welcome
+        with contextlib.suppress(*STREAM_ERRORS):
+            while True:
+                for frame in message:
+                    await context.write(frame)
+                    link.meter.saw_down(frame)
+                frame = b""  # an idle stream should hold no megabyte
+                message = await link.next_message()
+
+    async def _receive(self, link: Link, context: Context) -> None:
+        async def read() -> pb.Up:
+            raw = await read_frame(context)
+            if link.ended.done():
+                raise StreamEndedError
+            link.meter.saw_up(raw)
+            return parse(pb.Up, raw)
+
+        try:
+            if (await read()).WhichOneof("head") != "ready":
+                raise ProtocolError("Ready must follow Hello")
+            self._hub.join(link)
+            while True:
+                await self._receive_reply(link, await read(), read)
+                self._hub.heard_from(link)
+        except StreamEndedError:
+            pass
+        except ProtocolError as error:
+            self._expel(link, str(error))
+
+    async def _receive_reply(self, link: Link, frame: pb.Up, read: Callable[[], Awaitable[pb.Up]]) -> None:
+        hub, name, head, exchange = self._hub, link.name, frame.reply, self._hub.exchange
+        if frame.WhichOneof("head") != "reply":
+            raise ProtocolError("only replies may follow Ready")
+        if exchange is not None and exchange.grant_resend(name, head):
+            link.send(exchange.task(name).frames())
+            return
+        if exchange is None or not exchange.admit(name, head):
+            hub.reject(name, Reason.LATE)
+            link.strikes += 1
+            if link.strikes > MAX_STRIKES or head.size > self._largest:
+                raise ProtocolError("too many unwanted replies, or one far too long")
+            await read_payload(frame, head.size, read, lambda _offset, _data: None)
+            return
+
+        # A payload that trickles in must neither touch a closed exchange nor keep it in memory.
+        alive = weakref.ref(exchange)
+        del exchange
+
+        def still_open() -> Exchange | None:
+            return hub.exchange if hub.exchange is alive() else None
+
+        def put(offset: int, data: bytes) -> None:
+            if current := still_open():
+                current.write(name, offset, data)
+
+        await read_payload(frame, head.size, read, put)
+        if current := still_open():
+            current.finish(name, head)
+        else:
+            hub.reject(name, Reason.LATE)
+
+    def _expel(self, link: Link, why: str) -> None:
+        exchange = self._hub.exchange
+        if exchange is not None and link.name in exchange.pending:
+            exchange.settle(link.name, Reason.MALFORMED)
+        self._hub.reject(link.name, Reason.MALFORMED)
+        self._hub.silent.add(link.name)
+        events.warn("expelled", f"closed the stream of {link.name}: {why}", client=link.name)
+        link.end((grpc.StatusCode.INVALID_ARGUMENT, why))
