@@ -59,13 +59,14 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_file(path: Path, content: str | bytes, *, private: bool = False) -> None:
-    with _replacing(path, durable=True, private=private) as partial:
+def write_file(path: Path, content: str | bytes, *, durable: bool = True, private: bool = False) -> None:
+    with _replacing(path, durable=durable, private=private) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def write_json(path: Path, values: Mapping[str, Any], *, private: bool = False) -> None:
-    write_file(path, json.dumps({"format": FORMAT, **values}, indent=2, allow_nan=False) + "\n", private=private)
+def write_json(path: Path, values: Mapping[str, Any], *, durable: bool = True, private: bool = False) -> None:
+    text = json.dumps({"format": FORMAT, **values}, indent=2, allow_nan=False) + "\n"
+    write_file(path, text, durable=durable, private=private)
 
 
 def read_json(path: Path) -> dict[str, Any]:

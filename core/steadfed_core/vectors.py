@@ -1,6 +1,6 @@
 """Norms, clipping and steps. Sums are taken in float64: a finite float32 vector can have an infinite norm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -51,9 +51,11 @@ def to_bytes(vector: Tensor) -> memoryview:
     return np.ascontiguousarray(vector.detach().cpu().numpy(), dtype="<f4").data.cast("B")
 
 
-def from_bytes(data: Buffer, device: torch.device) -> Tensor:
+def from_bytes(pieces: Sequence[Buffer], device: torch.device) -> Tensor:
     """A copy in memory that torch aligned, since some kernels round by alignment."""
-    values = np.frombuffer(data, dtype="<f4")
-    vector = torch.empty(len(values), dtype=torch.float32)
-    vector.numpy()[:] = values
+    vector = torch.empty(sum(map(len, pieces)) // 4, dtype=torch.float32)
+    target, offset = vector.numpy().view(np.uint8).data, 0
+    for piece in pieces:
+        target[offset : offset + len(piece)] = piece
+        offset += len(piece)
     return vector.to(device)

@@ -1,0 +1,64 @@
+"""An adversary process. Its clients speak the same protocol as honest ones."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from steadfed_byzantine.attacker import Attacker
+from steadfed_byzantine.board import Board
+from steadfed_byzantine.settings import Strategy
+from steadfed_core.runtime import ComputeThread
+from steadfed_core.wire.framing import Reply, Task
+from steadfed_core.wire.options import Address
+from steadfed_worker.client import Update, Workshop
+from steadfed_worker.connection import Dialling, Responder
+from steadfed_worker.host import Host
+from steadfed_worker.site import Site
+from steadfed_worker.tap import Note
+
+# Without a tap nobody knows when the cohort is complete, so accomplices wait this long for each other.
+_HUDDLE_SECONDS = 0.05
+
+
+class AdversaryHost(Host):
+    """`listen` is where it hears the tap; `taps` are the other adversary processes."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        strategies: Mapping[str, Strategy],
+        taps: Sequence[Address] = (),
+        listen: Address | None = None,
+    ) -> None:
+        super().__init__(device, taps)
+        self._strategies, self._listen = strategies, listen
+        self._board = Board()
+
+    async def run(self, sites: Sequence[Site], dialling: Dialling) -> None:
+        async with self._board.listening(self._listen) if self._listen else contextlib.nullcontext():
+            await super().run(sites, dialling)
+
+    def responder(self, site: Site, workshop: Workshop, thread: ComputeThread) -> Responder:
+        attacker = Attacker(site, self._strategies[site.name], workshop)
+
+        def work(task: Task) -> Reply | tuple[Update, Note]:
+            update = attacker.client.work(task)
+            return (update, attacker.note(update)) if isinstance(update, Update) else update
+
+        async def respond(task: Task) -> Reply:
+            result = await thread.run(lambda: work(task))
+            if isinstance(result, Reply):
+                return result
+            update, note = result
+            self._board.post(note)
+            self.post(note)
+            notes = await self._gather(task, workshop.plan.deadline) if attacker.strategy.colludes else []
+            return await thread.run(lambda: attacker.forge(update, notes))
+
+        return Responder(workshop.network.d, respond)
+
+    async def _gather(self, task: Task, deadline: float) -> list[Note]:
+        if self._listen is not None:
+            return await self._board.gather(task.head.round, task.head.cohort_size, deadline / 2)
+        return await self._board.gather(task.head.round, len(self._strategies), min(_HUDDLE_SECONDS, deadline / 2))

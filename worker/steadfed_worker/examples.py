@@ -1,0 +1,65 @@
+"""A site's examples on its device, and the batches drawn from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steadfed_core.settings.schema import Schema
+from steadfed_worker.data.rows import Rows
+from steadfed_worker.data.site import scaled_inputs
+
+_IMAGES_AT_ONCE = 128
+_ROWS_AT_ONCE = 16384
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`y` is a class's index, or the scaled target."""
+
+    x: Tensor
+    y: Tensor
+
+    @classmethod
+    def of(cls, rows: Rows, schema: Schema, device: torch.device) -> "Examples":
+        y, scaling = rows.y, schema.scaling
+        if schema.classes is None:
+            y = (y if scaling is None else (y - scaling.target_mean) / scaling.target_deviation).astype(np.float32)
+        return cls(torch.tensor(scaled_inputs(rows.x, scaling), device=device), torch.tensor(y, device=device))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def pieces(self) -> Iterator["Examples"]:
+        """Parts whose activations fit in memory."""
+        size = _IMAGES_AT_ONCE if self.x.ndim > 2 else _ROWS_AT_ONCE
+        for start in range(0, len(self), size):
+            yield Examples(self.x[start : start + size], self.y[start : start + size])
+
+    def batch(self, size: int, rng: np.random.Generator) -> "Examples":
+        if size >= len(self):
+            return self
+        rows = torch.from_numpy(rng.choice(len(self), size, replace=False)).to(self.x.device)
+        return Examples(self.x.index_select(0, rows), self.y.index_select(0, rows))
+
+    def disjoint_batches(self, head: int, gradient: int, rng: np.random.Generator) -> tuple["Examples", "Examples"]:
+        """With too few rows for both, the gradient gets at most half and the head the rest."""
+        n = len(self)
+        if n == 1:
+            return self, self
+        if head + gradient > n:
+            gradient = min(gradient, n // 2)
+            head = n - gradient
+        rows = torch.from_numpy(rng.choice(n, head + gradient, replace=False)).to(self.x.device)
+        x, y = self.x.index_select(0, rows), self.y.index_select(0, rows)
+        return Examples(x[:head], y[:head]), Examples(x[head:], y[head:])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that fit a private head, and the rows whose loss is differentiated."""
+
+    head: Examples
+    gradient: Examples

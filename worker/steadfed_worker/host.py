@@ -1,0 +1,75 @@
+"""A worker process: any number of clients, each with its own identity, connection and byte count."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+import torch
+
+from steadfed_core.errors import InputError
+from steadfed_core.runtime import ComputeThread
+from steadfed_core.settings.federation import Plan
+from steadfed_core.wire.framing import Reply, Task
+from steadfed_core.wire.options import Address
+from steadfed_worker.client import Client, Update, Workshop
+from steadfed_worker.connection import Connection, Dialling, Responder
+from steadfed_worker.site import Site
+from steadfed_worker.tap import Note, Tap
+
+
+class Host:
+    """`taps` are the lab's listeners; `tap_vectors` also gives them this host's updates."""
+
+    def __init__(self, device: torch.device, taps: Sequence[Address] = (), *, tap_vectors: bool = False) -> None:
+        self._device = device
+        self._taps = [Tap(address) for address in taps]
+        self._tap_vectors = tap_vectors
+        self._stack = contextlib.ExitStack()
+        self._thread: ComputeThread | None = None
+        self._workshop: Workshop | None = None
+
+    async def run(self, sites: Sequence[Site], dialling: Dialling) -> None:
+        taps = [asyncio.create_task(tap.run()) for tap in self._taps]
+        clients = [asyncio.create_task(Connection(site, dialling, self._prepare).run()) for site in sites]
+        with self._stack:
+            try:
+                await asyncio.gather(*clients)
+            finally:
+                for task in (*taps, *clients):
+                    task.cancel()
+                await asyncio.gather(*taps, *clients, return_exceptions=True)
+
+    async def _prepare(self, site: Site, plan: Plan) -> Responder:
+        if self._thread is None:
+            self._thread = self._stack.enter_context(ComputeThread(plan.threads))
+        thread = self._thread
+
+        def build() -> Responder:
+            if self._workshop is None:
+                self._workshop = Workshop(plan, self._device)
+            if self._workshop.plan != plan:
+                raise InputError(f"the coordinator now leads another run. Restart {site.name} with a new --state.")
+            return self.responder(site, self._workshop, thread)
+
+        return await thread.run(build)
+
+    def responder(self, site: Site, workshop: Workshop, thread: ComputeThread) -> Responder:
+        client = Client(site, workshop)
+
+        def work(task: Task) -> tuple[Reply, Note | None]:
+            update = client.work(task)
+            if not isinstance(update, Update):
+                return update, None
+            return update.reply(), Note.of(update, site.name, attacker=False, with_vector=self._tap_vectors)
+
+        async def respond(task: Task) -> Reply:
+            reply, note = await thread.run(lambda: work(task))
+            if note is not None:
+                self.post(note)
+            return reply
+
+        return Responder(workshop.network.d, respond)
+
+    def post(self, note: Note) -> None:
+        for tap in self._taps:
+            tap.post(note)
