@@ -10,7 +10,7 @@ from steadfed_core.errors import ProtocolError
 from steadfed_core.wire import tap_pb2
 from steadfed_core.wire.framing import parse, read_whole
 from steadfed_core.wire.options import Address, server_options
-from steadfed_core.wire.streams import Context, StreamEndedError, bind, read_frame
+from steadfed_core.wire.streams import Context, Handlers, StreamEndedError, bind, read_frame
 from steadfed_worker.tap import Note
 
 _ROUNDS_KEPT = 2
@@ -44,7 +44,7 @@ class Board:
     @contextlib.asynccontextmanager
     async def listening(self, address: Address) -> AsyncIterator[None]:
         server = grpc.aio.server(options=server_options())
-        handlers = {"Post": grpc.stream_unary_rpc_method_handler(self._receive)}
+        handlers: Handlers = {"Post": grpc.stream_unary_rpc_method_handler(self._receive)}
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("steadfed.Tap", handlers)])
         bind(server, address, None)
         await server.start()

@@ -1,5 +1,6 @@
 """Unbiased compressors, as the bytes that cross the wire."""
 
+import struct
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
@@ -136,7 +137,7 @@ class Quantized:
         levels = (scaled + noise).floor().clamp(max=self.levels).int()
         codes = (levels | (vector < 0).int() << (self.bits - 1)).cpu().numpy().astype("<u2")
         bits = np.unpackbits(codes.view(np.uint8), bitorder="little").reshape(self.d, 16)[:, : self.bits]
-        return length.astype("<f4").tobytes() + np.packbits(bits, bitorder="little").tobytes()
+        return struct.pack("<f", length) + np.packbits(bits, bitorder="little").tobytes()
 
     def is_finite(self, payload: NDArray[np.uint8]) -> bool:
         return Dense(1).is_finite(payload[:4])

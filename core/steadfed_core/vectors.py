@@ -8,8 +8,6 @@ from torch import Tensor
 
 from steadfed_core.wire.framing import Buffer
 
-
-
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 

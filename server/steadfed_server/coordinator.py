@@ -190,7 +190,9 @@ class Coordinator:
             folder.replace_last(ROUNDS, last | _byte_counts(last["bytes_by_client"]))
         x = done.state.x.cpu()
         pieces = x.split([shape.numel() for shape in self._shapes.values()])
-        weights = {name: piece.view(shape).numpy() for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
+        weights = {
+            name: piece.view(shape).numpy() for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
+        }
         storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": self.plan.plain()})
         claims, counts = folder.last(EVALUATIONS), _byte_counts(done.traffic)
         summary = {

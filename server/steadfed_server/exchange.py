@@ -31,12 +31,7 @@ class Reason(StrEnum):
 
 class Exchange:
     def __init__(
-        self,
-        round_number: int,
-        kind: pb.Kind,
-        cohort: list[str],
-        quorum: int,
-        make_task: Callable[[str, bool], Task],
+        self, round_number: int, kind: pb.Kind, cohort: list[str], quorum: int, make_task: Callable[[str, bool], Task]
     ) -> None:
         self.round = round_number
         self.kind = kind

@@ -56,6 +56,10 @@ class RunFolder:
         self._lock = FileLock(self.state / "lock", thread_local=False)
 
     @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / "coordinator" / "run.json").exists()
+
+    @staticmethod
     def create(path: Path, federation: Federation, secret: bytes | None = None) -> None:
         claim(path)
         with storage.writing(path):

@@ -34,7 +34,9 @@ class Meter:
     def _from_kernel(self) -> tuple[int, int]:
         if sys.platform == "linux" and self._connection is not None:
             with contextlib.suppress(OSError, struct.error):
-                down, up = _COUNTS.unpack(self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTS.size))
+                down, up = _COUNTS.unpack(
+                    self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTS.size)
+                )
                 return up, down
         return self._taken
 

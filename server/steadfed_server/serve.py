@@ -8,7 +8,7 @@ from steadfed_core import events
 from steadfed_core.errors import DivergedError
 from steadfed_core.runtime import ComputeThread
 from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address, server_options
-from steadfed_core.wire.streams import bind
+from steadfed_core.wire.streams import Handlers, bind
 from steadfed_server.coordinator import Coordinator, Record
 from steadfed_server.gate import Gate
 from steadfed_server.hub import Hub
@@ -32,7 +32,7 @@ async def serve(coordinator: Coordinator, options: ServerOptions) -> Record:
     server = grpc.aio.server(options=server_options(options.keepalive))
     address = bind(server, options.listen, None)
     sessions = Sessions(hub, Gate(federation.names), SocketFinder(address.port), coordinator.plan, coordinator.d)
-    handlers = {"Session": grpc.stream_stream_rpc_method_handler(sessions.serve)}
+    handlers: Handlers = {"Session": grpc.stream_stream_rpc_method_handler(sessions.serve)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("steadfed.Federation", handlers)])
     await server.start()
     try:

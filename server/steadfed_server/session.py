@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any
 
 import grpc
 
@@ -47,7 +48,8 @@ class Sessions:
         self._hub.attach(link)
         halves = [asyncio.create_task(self._receive(link, context)), asyncio.create_task(self._send(link, context))]
         try:
-            done, _ = await asyncio.wait([link.ended, *halves], return_when=asyncio.FIRST_COMPLETED)
+            endings: list[asyncio.Future[Any]] = [link.ended, *halves]
+            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             for finished in done:
                 finished.result()
         finally:

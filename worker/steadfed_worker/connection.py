@@ -54,7 +54,9 @@ class Connection:
         """Until the coordinator says goodbye."""
         server = self._dialling.server
         while True:
-            async with grpc.aio.insecure_channel(str(server), client_options(server, self._dialling.keepalive)) as channel:
+            async with grpc.aio.insecure_channel(
+                str(server), client_options(server, self._dialling.keepalive)
+            ) as channel:
                 call: Call = channel.stream_stream(SESSION)()
                 try:
                     await self._converse(call)

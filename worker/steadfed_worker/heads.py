@@ -51,7 +51,13 @@ def fit_sgd(settings: SgdHead, loss: Loss, start: Head, features: Tensor, wanted
 
 
 def refit_sgd(
-    settings: SgdHead, loss: Loss, start: Head, features: Tensor, wanted: Tensor, batch_size: int, rng: np.random.Generator
+    settings: SgdHead,
+    loss: Loss,
+    start: Head,
+    features: Tensor,
+    wanted: Tensor,
+    batch_size: int,
+    rng: np.random.Generator,
 ) -> Head:
     """Whole passes over all of a site's rows, from where the head was."""
     head, batches = start, -(-len(features) // batch_size)

@@ -1,7 +1,9 @@
 """What a worker is told about a client on its own command line. Nothing here imports torch."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 
 @dataclass(frozen=True)
@@ -11,3 +13,14 @@ class Site:
     state: Path
     secret: bytes | None = None  # the lab derives it from the seed; a real site draws its own
     durable: bool = True
+
+
+def site_name(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def folder_name(name: str) -> str:
+    """A client's name comes from the data, so it may hold slashes or be `..`."""
+    safe = "".join(character if character.isalnum() else quote(character, safe=" ") for character in name)
+    safe = f"%2E{safe[1:]}" if safe.startswith(".") else safe
+    return safe if len(safe.encode()) <= 200 else f"{safe[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"

@@ -56,9 +56,7 @@ class _Residual(nn.Module):
         super().__init__()
         stride = 1 if before == after else 2
         self.body = nn.Sequential(
-            _normalised_conv(before, after, 3, stride, norm),
-            nn.ReLU(),
-            _normalised_conv(after, after, 3, 1, norm),
+            _normalised_conv(before, after, 3, stride, norm), nn.ReLU(), _normalised_conv(after, after, 3, 1, norm)
         )
         self.skip = nn.Identity() if before == after else _normalised_conv(before, after, 1, stride, norm)
 

@@ -38,6 +38,10 @@ class Document:
             raise InputError(f"{path} holds no settings. It needs lines such as `rounds: 100`.")
         return cls(str(path), values, lines)
 
+    @classmethod
+    def of(cls, name: str, values: Mapping[str, Any]) -> Self:
+        return cls(name, copy.deepcopy(dict(values)))
+
     def override(self, key: str, value: Any) -> None:
         """Set a dotted key; a number indexes a list."""
         *parents, last = key.split(".")

@@ -38,8 +38,7 @@ def _check_model(model: Model, data: Schema) -> None:
     if data.classes is None and model.loss != "squared":
         raise SettingError(
             "model.loss",
-            f"model.loss is {model.loss}, which needs classes, but the task is regression.\n"
-            "Set model.loss to squared.",
+            f"model.loss is {model.loss}, which needs classes, but the task is regression.\nSet model.loss to squared.",
         )
     if model.loss == "logistic" and len(data.classes or ()) != 2:
         raise SettingError(

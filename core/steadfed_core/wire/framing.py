@@ -72,7 +72,9 @@ def parse(kind: type[F], raw: bytes) -> F:
         raise ProtocolError("a frame could not be decoded") from None
 
 
-async def read_payload(first: F, size: int, read: Callable[[], Awaitable[F]], put: Callable[[int, bytes], None]) -> None:
+async def read_payload(
+    first: F, size: int, read: Callable[[], Awaitable[F]], put: Callable[[int, bytes], None]
+) -> None:
     """Hand the `size` bytes that begin in `first` to `put(offset, data)`. The caller bounds `size`."""
     offset, frame = 0, first
     while True:

@@ -61,6 +61,14 @@ class Address:
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def check_free(self, flag: str) -> None:
+        try:
+            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+            socket.create_server((self.host, self.port), family=family).close()
+        except OSError as error:
+            reason = (error.strerror or "").partition(" (")[0]
+            raise InputError(f"cannot listen on {self}: {reason}. Choose another address with {flag}.") from None
+
     def dialable(self) -> "Address":
         """A wildcard can be listened on, but not dialled."""
         return Address(socket.gethostname(), self.port) if self.host in ("0.0.0.0", "::") else self

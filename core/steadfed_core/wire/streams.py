@@ -12,8 +12,9 @@ from steadfed_core.wire.options import Address
 if TYPE_CHECKING:
     Context = grpc.aio.ServicerContext[bytes, bytes]
     Call = grpc.aio.StreamStreamCall[bytes, bytes]
+    Handlers = dict[str, grpc.RpcMethodHandler[bytes, bytes]]
 else:
-    Context = Call = Any
+    Context = Call = Handlers = Any
 
 SESSION = "/steadfed.Federation/Session"
 TAP = "/steadfed.Tap/Post"

@@ -70,4 +70,6 @@ def label(value: object, decimal: Decimal = Decimal.POINT) -> str:
 
 def in_order(labels: Iterable[str]) -> list[str]:
     """Numbers by value, then text."""
-    return sorted(labels, key=lambda text: (0, value, text) if (value := number(text)) is not None else (1, 0.0, fold(text)))
+    return sorted(
+        labels, key=lambda text: (0, value, text) if (value := number(text)) is not None else (1, 0.0, fold(text))
+    )

@@ -42,7 +42,9 @@ def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[np.float3
     """A missing value becomes 0, which after scaling is the mean."""
     result = np.empty(x.shape, dtype=np.float32)
     shape = (-1, *[1] * (x.ndim - 2))
-    mean, deviation = (0.0, 1.0) if scaling is None else (np.reshape(scaling.mean, shape), np.reshape(scaling.deviation, shape))
+    mean, deviation = (
+        (0.0, 1.0) if scaling is None else (np.reshape(scaling.mean, shape), np.reshape(scaling.deviation, shape))
+    )
     for start in range(0, len(x), 4096):
         result[start : start + 4096] = np.nan_to_num((x[start : start + 4096] - mean) / deviation, nan=0.0)
     return result

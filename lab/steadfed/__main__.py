@@ -1,0 +1,3 @@
+from steadfed._cli import main
+
+main()

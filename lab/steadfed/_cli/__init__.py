@@ -1,0 +1,50 @@
+"""The `steadfed` command. Commands import what they need when they run, so that help is quick."""
+
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from steadfed._cli import roles, train
+from steadfed_core.errors import InputError, RunError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(train.run)
+app.command()(roles.server)
+app.command()(roles.worker)
+app.command()(roles.adversary)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"steadfed {version('steadfed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Federated learning that keeps working when some participants lie."""
+
+
+def _terminate(_number: int, _frame: FrameType | None) -> None:
+    raise RunError("stopped by a signal. Finished rounds are saved; continue with --resume.")
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGINT, _terminate)
+    try:
+        app(prog_name="steadfed")
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

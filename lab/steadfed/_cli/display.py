@@ -1,0 +1,99 @@
+"""Progress and results on the terminal."""
+
+import logging
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from steadfed_core import events
+from steadfed_core.errors import listing
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def format_metric(name: str, value: float | None) -> str:
+    return "not measured" if value is None else f"{value:.1%}" if name == "accuracy" else f"{value:.5g}"
+
+
+class Watcher(logging.Handler):
+    """Follows a run's events: a bar on a terminal, and otherwise a line for each evaluation."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self.curve: dict[int, float] = {}  # the honest mean, by round
+        self.rounds_done = self.bytes_up = self.bytes_down = 0
+        self._label = label
+        self._run: Mapping[str, Any] = {}
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[status]}", markup=False),
+            console=console,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task(label, total=None, status="starting", visible=False)
+
+    def __enter__(self) -> Self:
+        events.log.addHandler(self)
+        events.log.setLevel(logging.DEBUG)
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self._bar.stop()
+        events.log.removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields: dict[str, Any] = getattr(record, "fields", {})
+        if record.levelno >= logging.WARNING:
+            console.print(f"note: {record.getMessage()}")
+        match fields.get("event"):
+            case "prepared":
+                self._run = fields
+                console.print(f"{self._label.strip()}: {record.getMessage()}")
+                self._bar.update(self._task, total=fields["rounds"], visible=True)
+            case "round":
+                self.rounds_done = fields["round"]
+                self.bytes_up += fields["bytes_up"]
+                self.bytes_down += fields["bytes_down"]
+                self._bar.update(self._task, completed=self.rounds_done, status=self._status())
+            case "evaluation":
+                if scores := [fields["metric"][name] for name in self._run["honest"] if name in fields["metric"]]:
+                    self.curve[fields["round"]] = statistics.fmean(scores)
+                self._bar.update(self._task, status=self._status())
+                if not console.is_terminal:
+                    console.print(f"  round {self.rounds_done}/{self._run['rounds']}  {self._status()}")
+
+    def _status(self) -> str:
+        moved, name = format_bytes(self.bytes_up + self.bytes_down), self._run["metric"]
+        return f"{name} {format_metric(name, self.curve[max(self.curve)])}  {moved}" if self.curve else moved
+
+
+def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
+    metric, moved = summary["metric"], summary["bytes"]
+    name = metric["name"]
+    if "mean" in metric:
+        mean, worst = (format_metric(name, metric[key]) for key in ("mean", "worst"))
+        console.print(f"Honest clients' {name}: mean {mean}, worst {worst}")
+        if metric["unreported"]:
+            console.print(f"No final score from: {listing(metric['unreported'])}")
+    else:
+        console.print(f"Median claimed {name}: {format_metric(name, metric['median'])}")
+    console.print(f"Rounds: {summary['rounds']} ({summary['failed_rounds']} failed) in {summary['seconds']:.1f} s")
+    how = "measured on the wire" if moved["counted"] == "tcp" else "messages only, without HTTP/2 or TLS"
+    console.print(f"Bytes: {format_bytes(moved['up'])} up, {format_bytes(moved['down'])} down ({how})")
+    console.print(f"Saved in {folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder}")

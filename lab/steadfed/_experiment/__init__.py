@@ -1,0 +1,1 @@
+"""From an experiment file to a federation: its settings, its data, and who holds which rows."""

@@ -1,0 +1,117 @@
+"""Works out the schema that an experiment leaves unsaid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steadfed._experiment.settings import ByColumn, Data, Digits, TableFiles
+from steadfed_core import events
+from steadfed_core.errors import listing
+from steadfed_core.settings.base import SettingError
+from steadfed_core.settings.schema import Columns, Scaling, Schema
+from steadfed_worker.data import cells
+from steadfed_worker.data.arrays import Arrays
+from steadfed_worker.data.rows import Rows, Source, array_labels
+from steadfed_worker.data.table import Table
+
+DEFAULT_TEST_FRACTION = 0.2
+_MAX_LEVELS = 100
+_MAX_CLASSES = 10_000
+
+
+def infer_schema(data: Data, sources: Sequence[Source]) -> Schema:
+    common: dict[str, Any] = {
+        "task": data.task,
+        "classes": _classes(data, sources),
+        "test_fraction": DEFAULT_TEST_FRACTION if data.test_fraction is None else data.test_fraction,
+    }
+    if not isinstance(data, TableFiles):
+        assert isinstance(sources[0], Arrays)
+        return Schema(shape=list(sources[0].x.shape[1:]), **common)
+    if cells.fold(data.target) in map(cells.fold, data.columns or {}):
+        raise SettingError("data.columns", f"data.columns lists the target, {data.target}.\nRemove it there.")
+    tables = [source for source in sources if isinstance(source, Table)]
+    skip = [data.target, *([data.partition.column] if isinstance(data.partition, ByColumn) else [])]
+    return Schema(target=data.target, columns=data.columns or infer_columns(tables, skip), **common)
+
+
+def spellings(sources: Sequence[Source], column: str | None) -> dict[str, str]:
+    """A column's distinct labels, each with the way that it was first written. None is an array's y."""
+    found: dict[str, str] = {}
+    for source in sources:
+        pairs: dict[str | None, Any]
+        if isinstance(source, Table):
+            assert column is not None
+            pairs = dict(zip(reversed(source.labels(column)), reversed(source.column(column)), strict=True))
+        else:
+            distinct = np.unique(source.y if column is None else source.others[column])
+            pairs = dict(zip(array_labels(distinct), distinct.tolist(), strict=True))
+        for label, written in pairs.items():
+            if label is not None:
+                is_text = isinstance(written, str) and cells.number(label) is None
+                found.setdefault(label, " ".join(written.split()) if is_text else label)
+    return {label: found[label] for label in cells.in_order(found)}
+
+
+def _classes(data: Data, sources: Sequence[Source]) -> list[str] | None:
+    declared = None if isinstance(data, Digits) else data.classes
+    if data.task == "regression":
+        if declared:
+            raise SettingError("data.classes", "data.classes is set, but data.task is regression.\nRemove one.")
+        return None
+    if declared:
+        if len(set(map(cells.label, declared))) < len(declared):
+            raise SettingError("data.classes", "data.classes lists a class twice.\nRemove one.")
+        return declared
+    found = spellings(sources, data.target if isinstance(data, TableFiles) else None)
+    if "nan" in found:
+        raise SettingError("data.path", "data.path: some rows have NaN as their label.\nRemove those rows.")
+    if not 2 <= len(found) <= min(_MAX_CLASSES, max(20, sum(map(len, sources)) // 2)):
+        raise SettingError(
+            "data.task",
+            f"data.task is classification, but the target has {len(found)} distinct values ({listing(found, 4)}).\n"
+            "Check the target, or set data.task to regression.",
+        )
+    return list(found.values())
+
+
+def infer_columns(tables: Sequence[Table], skip: Sequence[str]) -> Columns:
+    """A column is numeric if most of its cells are. Sorted by name, so the files' order does not matter."""
+    names = {cells.fold(name): name for table in reversed(tables) for name in table.names}
+    rows = sum(map(len, tables))
+    columns: Columns = {}
+    for name in (names[folded] for folded in sorted(names.keys() - set(map(cells.fold, skip)))):
+        if lacking := [table.path.name for table in tables if not table.has(name)]:
+            events.warn("note", f"left out the column {name}, which is not in {listing(lacking)}")
+            continue
+        numbers, texts = map(sum, zip(*(table.count_kinds(name) for table in tables), strict=True))
+        if numbers > texts:
+            columns[name] = "number"
+        elif not texts:
+            events.warn("note", f"left out the column {name}, which is empty")
+        elif len(levels := spellings(tables, name)) > min(_MAX_LEVELS, max(10, rows // 2)):
+            events.warn("note", f"left out the column {name}: with {len(levels)} values, it looks like an identifier")
+        else:
+            columns[name] = list(levels.values())
+    if not columns:
+        raise SettingError("data.path", "data.path: no column is left to learn from.\nAdd feature columns.")
+    return columns
+
+
+def pooled_scaling(train: Sequence[Rows], *, regression: bool) -> Scaling:
+    """From training rows only: by column, or for images by channel."""
+    mean, deviation = _moments([rows.x for rows in train])
+    target = _moments([rows.y[:, None] for rows in train]) if regression else ([0.0], [1.0])
+    return Scaling(mean=mean, deviation=deviation, target_mean=target[0][0], target_deviation=target[1][0])
+
+
+def _moments(arrays: Sequence[NDArray[Any]]) -> tuple[list[float], list[float]]:
+    blocks = [array[start : start + 4096] for array in arrays for start in range(0, len(array), 4096)]
+    axes = (0, *range(2, arrays[0].ndim))
+    count = np.maximum(sum((block == block).sum(axis=axes, keepdims=True) for block in blocks), 1)
+    mean = sum(np.nansum(block, axis=axes, keepdims=True, dtype=np.float64) for block in blocks) / count
+    deviation = np.sqrt(sum(np.nansum((block - mean) ** 2, axis=axes, keepdims=True) for block in blocks) / count)
+    constant = deviation <= 1e-12 * np.abs(mean)
+    return mean.ravel().tolist(), np.where(constant, 1.0, deviation).ravel().tolist()

@@ -1,0 +1,111 @@
+"""The experiment file: the coordinator's settings, plus the data and the attackers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from steadfed_byzantine.settings import Strategy
+from steadfed_core.errors import InputError
+from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
+from steadfed_core.settings.document import Document
+from steadfed_core.settings.federation import Training
+from steadfed_core.settings.schema import Columns, Fraction, TaskName
+
+Clients = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class ByColumn(Section):
+    kind: Literal["column"] = "column"
+    column: str
+    min_rows: Count = 1
+    clients: Clients | None = None
+
+
+class ByFile(Section):
+    kind: Literal["file"] = "file"
+
+
+class Even(Section):
+    kind: Literal["iid", "replicate"]
+    clients: Clients
+
+
+class Shards(Section):
+    kind: Literal["shards"] = "shards"
+    clients: Clients
+    classes_per_client: Count = 2
+
+
+class Dirichlet(Section):
+    kind: Literal["dirichlet"] = "dirichlet"
+    clients: Clients
+    alpha: Positive = 1.0
+    min_rows: Count = 2
+
+
+Partition = Annotated[ByColumn | ByFile | Even | Shards | Dirichlet, BY_KIND, BARE_KIND]
+
+
+class _Data(Section):
+    partition: Partition
+    test_fraction: Fraction | None = None
+    standardize: bool = True
+
+
+class Digits(_Data):
+    kind: Literal["digits"] = "digits"
+    task: Literal["classification"] = "classification"
+
+
+class _Files(_Data):
+    path: Path
+    test_path: Path | None = None
+    task: TaskName
+    classes: list[str] | None = Field(default=None, min_length=2)
+
+
+class ArrayFiles(_Files):
+    kind: Literal["arrays", "libsvm"]
+
+
+class TableFiles(_Files):
+    kind: Literal["table"] = "table"
+    target: str
+    columns: Columns | None = Field(default=None, min_length=1)
+
+
+Data = Annotated[Digits | ArrayFiles | TableFiles, BY_KIND]
+
+
+class Attackers(Strategy):
+    clients: int = Field(ge=0, le=100_000)
+    group: str = "default"
+
+
+class Experiment(Training):
+    data: Data
+    byzantine: list[Attackers] | None = None
+
+
+def read_experiment(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Experiment, Document]:
+    """With absolute paths. Relative ones start at the file, or for a mapping at the working folder."""
+    document = Document.read(source) if isinstance(source, Path) else Document.of("the experiment", source)
+    if "roster" in document.values and "data" not in document.values:
+        raise InputError(f"{document.name} has a roster, so it is a coordinator's file. Use `steadfed server`.")
+    for key, value in overrides.items():
+        document.override(key, value)
+    experiment = document.validate(Experiment)
+    data = experiment.data
+    if not isinstance(data, Digits):
+        base = source.parent if isinstance(source, Path) else Path()
+        paths = {"path": data.path, "test_path": data.test_path}
+        absolute = {key: _locate(base, path) for key, path in paths.items() if path is not None}
+        experiment = experiment.model_copy(update={"data": data.model_copy(update=absolute)})
+    return experiment, document
+
+
+def _locate(base: Path, path: Path) -> Path:
+    found = base / path.expanduser()
+    return (found if found.exists() else base / Path(str(path).replace("\\", "/")).expanduser()).resolve()

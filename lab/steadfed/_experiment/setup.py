@@ -1,0 +1,94 @@
+"""An experiment, split into what the coordinator may know and what each client holds."""
+
+import hashlib
+from dataclasses import dataclass
+from itertools import count, cycle
+from pathlib import Path
+
+import numpy as np
+
+from steadfed._experiment.settings import Experiment
+from steadfed._experiment.sites import load_sites, numbered
+from steadfed_byzantine.settings import Strategy
+from steadfed_core import storage
+from steadfed_core.randomness import derive, generator
+from steadfed_core.settings import soundness
+from steadfed_core.settings.base import SettingError
+from steadfed_core.settings.federation import Federation, Training
+from steadfed_worker.data import cells
+from steadfed_worker.data.rows import Rows
+from steadfed_worker.site import Site, folder_name
+
+
+@dataclass(frozen=True)
+class Setup:
+    experiment: Experiment
+    federation: Federation
+    rows: dict[str, Rows]
+    strategies: dict[str, Strategy]  # by attacker
+
+    @property
+    def honest(self) -> list[str]:
+        return [name for name in self.rows if name not in self.strategies]
+
+    @property
+    def coordinator_secret(self) -> bytes:
+        return derive(_root_secret(self.experiment), "coordinator")
+
+    @property
+    def needs_tap(self) -> bool:
+        return any(strategy.colludes for strategy in self.strategies.values())
+
+    @property
+    def taps_vectors(self) -> bool:
+        return any(strategy.reads_honest_vectors for strategy in self.strategies.values())
+
+    def data_digest(self) -> str:
+        digest = hashlib.sha256()
+        for rows in {id(rows): rows for rows in self.rows.values()}.values():
+            for array in (rows.x, rows.y, rows.is_train):
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def write_sites(self, scratch: Path, out: Path) -> list[Site]:
+        """Gives each client a file of its own rows, which it reads as a real site would."""
+        classes, files, sites = self.federation.data.classes, dict[int, Path](), []
+        for name, rows in self.rows.items():
+            if id(rows) not in files:
+                files[id(rows)] = path = scratch / f"rows-{len(files)}.npz"
+                y = rows.y if classes is None else np.array(classes)[rows.y]
+                with storage.writing(path):
+                    np.savez(path, x=rows.x, y=y, is_train=np.asarray(rows.is_train))
+            secret = derive(_root_secret(self.experiment), "site", cells.fold(name))
+            sites.append(Site(name, files[id(rows)], out / "sites" / folder_name(name), secret, durable=False))
+        return sites
+
+
+def _root_secret(experiment: Experiment) -> bytes:
+    return f"steadfed lab {experiment.seed}".encode()
+
+
+def prepare(experiment: Experiment) -> Setup:
+    """Raises SettingError if the experiment is unsound."""
+    secret = _root_secret(experiment)
+    schema, rows = load_sites(experiment.data, secret)
+    honest = list(rows)
+    roster = {"default": list(honest)}
+    strategies: dict[str, Strategy] = {}
+    # Attackers are named like everyone else, and each copies an honest client's rows.
+    taken = set(map(cells.fold, honest))
+    names = (name for number in count(len(honest)) if (name := numbered(1, number)[0]) not in taken)
+    victims = cycle(generator(secret, "victims").permutation(len(honest)).tolist())
+    for index, block in enumerate(experiment.byzantine or []):
+        if block.attack.kind == "label_flip" and schema.classes is None:
+            key = f"byzantine.{index}.attack"
+            raise SettingError(key, f"{key}: label_flip needs classes, but data.task is regression.\nUse sign_flip.")
+        for _ in range(block.clients):
+            name = next(names)
+            roster.setdefault(block.group, []).append(name)
+            rows[name] = rows[honest[next(victims)]]
+            strategies[name] = Strategy(attack=block.attack, knowledge=block.knowledge)
+    shared = {key: getattr(experiment, key) for key in Training.model_fields}
+    federation = Federation.model_validate(shared | {"roster": roster, "schema": schema})
+    soundness.check(federation)
+    return Setup(experiment, federation, rows, strategies)

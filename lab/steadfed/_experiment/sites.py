@@ -1,0 +1,127 @@
+"""The honest clients' rows, each split into training and test."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from steadfed._experiment import partitions
+from steadfed._experiment.schemas import infer_schema, pooled_scaling, spellings
+from steadfed._experiment.settings import ByColumn, ByFile, Data, Dirichlet, Even
+from steadfed._experiment.sources import read_sources
+from steadfed_core import events
+from steadfed_core.errors import InputError, listing
+from steadfed_core.randomness import generator
+from steadfed_core.settings.base import SettingError
+from steadfed_core.settings.federation import check_name
+from steadfed_core.settings.schema import Schema
+from steadfed_worker.data import cells
+from steadfed_worker.data.arrays import Arrays
+from steadfed_worker.data.rows import Rows, Source, array_labels, encode, hold_out
+from steadfed_worker.site import site_name
+
+
+def load_sites(data: Data, secret: bytes) -> tuple[Schema, dict[str, Rows]]:
+    """Clients that hold the same rows share one `Rows`."""
+    train, test = read_sources(data)
+    if test and data.test_fraction is not None:
+        raise SettingError("data.test_fraction", "data.test_fraction and data.test_path are both set.\nRemove one.")
+    schema = infer_schema(data, [*train, *test])
+    parts = [encode(source, schema) for source in (*train, *test)]
+    own_split = bool(test) or (data.test_fraction is None and all(part.is_train is not None for part in parts))
+    flags = [
+        part.is_train
+        if own_split and not test and part.is_train is not None
+        else np.full(len(part), index < len(train))
+        for index, part in enumerate(parts)
+    ]
+    pool = Rows(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]), np.concatenate(flags))
+    del parts
+
+    def split(rows: Rows, name: str) -> Rows:
+        if own_split:
+            return rows
+        rng = generator(secret, "split", cells.fold(name))
+        return replace(rows, is_train=hold_out(len(rows), schema.test_fraction, rng))
+
+    if isinstance(data.partition, Even) and data.partition.kind == "replicate":
+        sites = dict.fromkeys(numbered(data.partition.clients), split(pool, ""))
+    else:
+        dealt = _partition(data, [*train, *test], pool, generator(secret, "partition"))
+        sites = {name: split(pool.take(rows), name) for name, rows in dealt.items()}
+    distinct = list({id(rows): rows for rows in sites.values()}.values())
+    _check_split(sites, own_split=own_split)
+    if data.standardize:
+        training = [rows.take(rows.is_train) for rows in distinct if rows.is_train is not None]
+        schema = schema.model_copy(update={"scaling": pooled_scaling(training, regression=schema.classes is None)})
+    return schema, sites
+
+
+def numbered(count: int, first: int = 0) -> list[str]:
+    return [f"client-{number:02}" for number in range(first, first + count)]
+
+
+def _partition(
+    data: Data, sources: Sequence[Source], pool: Rows, rng: np.random.Generator
+) -> dict[str, partitions.Indices]:
+    settings, is_train = data.partition, pool.is_train
+    assert is_train is not None
+    if isinstance(settings, ByFile):
+        names = [site_name(source.path) for source in sources]
+        owners = np.repeat(names, [len(source) for source in sources])
+        return {_valid(name): np.flatnonzero(owners == name) for name in names}
+    if isinstance(settings, ByColumn):
+        labels = [label for source in sources for label in _owners(source, settings.column)]
+        written = spellings(sources, settings.column)
+        chosen = partitions.by_label(labels, list(written), settings)
+        if settings.clients is None and len(chosen) < len(written):
+            events.warn("note", f"left out {len(written) - len(chosen)} clients with under {settings.min_rows} rows")
+        return {_valid(written[label]): rows for label, rows in chosen.items()}
+    if settings.clients > is_train.sum():
+        key = "data.partition.clients"
+        raise SettingError(key, f"{key} is {settings.clients}, but there are only {is_train.sum()} rows.\nLower it.")
+    if isinstance(settings, Even):
+        parts = partitions.iid(is_train, settings.clients, rng)
+    elif data.task == "regression":
+        raise SettingError(
+            "data.partition",
+            f"data.partition {settings.kind} deals out classes, but data.task is regression.\nUse iid, column or file.",
+        )
+    elif isinstance(settings, Dirichlet):
+        parts = partitions.dirichlet(pool.y, is_train, settings, rng)
+    else:
+        parts = partitions.shards(pool.y, is_train, settings, rng)
+    return dict(zip(numbered(len(parts)), parts, strict=True))
+
+
+def _owners(source: Source, column: str) -> list[str]:
+    if isinstance(source, Arrays):
+        if column not in source.others:
+            raise SettingError(
+                "data.partition.column",
+                f"data.partition.column is {column}, but {source.path} has no such array with a value for each "
+                f"row.\nIt has: {listing(source.others) or 'none besides x and y'}.",
+            )
+        return array_labels(source.others[column])
+    labels = source.labels(column)
+    if None in labels:
+        cell = source.column(column)[labels.index(None)]
+        raise source.complaint(column, cell, "so the row belongs to no client. Fill it in, or remove the row.")
+    return [label for label in labels if label is not None]
+
+
+def _valid(name: str) -> str:
+    try:
+        return check_name(name)
+    except ValueError as error:
+        raise InputError(f"{error}. Rename it in the data.") from None
+
+
+def _check_split(sites: dict[str, Rows], *, own_split: bool) -> None:
+    masks = {name: rows.is_train for name, rows in sites.items() if rows.is_train is not None}
+    advice = "Set data.test_fraction, to hold out some of each client's rows instead of using the data's own split."
+    if empty := [name for name, mask in masks.items() if not mask.any()]:
+        advice = advice if own_split else "Lower data.partition.clients."
+        raise SettingError("data.partition", f"these clients have no training rows: {listing(empty)}.\n{advice}")
+    if own_split and all(mask.all() for mask in masks.values()):
+        raise SettingError("data.partition", f"no client has any test rows.\n{advice}")

@@ -1,0 +1,1 @@
+"""The ways of running a prepared federation on this machine."""

@@ -1,0 +1,71 @@
+"""The `inprocess` transport: the same coordinator, clients and payloads, with no sockets or deadlines."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from steadfed._experiment.setup import Setup
+from steadfed_byzantine.attacker import Attacker
+from steadfed_core.devices import choose_device
+from steadfed_core.wire.framing import GRPC_PREFIX_BYTES, Reply, Task
+from steadfed_server.coordinator import Coordinator
+from steadfed_server.exchange import Exchange
+from steadfed_server.folder import RunFolder
+from steadfed_server.progress import add_traffic
+from steadfed_worker.client import Client, Update, Workshop
+from steadfed_worker.tap import Note
+
+
+def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(setup.federation.threads)
+    try:
+        with RunFolder(out, setup.federation) as folder, torch.enable_grad():
+            coordinator = Coordinator(setup.federation, folder, choose_device(device), durable=False)
+            workshop = Workshop(coordinator.plan, choose_device(device))
+            clients, attackers = {}, {}
+            for site in setup.write_sites(scratch, out):
+                if site.name in setup.strategies:
+                    attackers[site.name] = Attacker(site, setup.strategies[site.name], workshop)
+                clients[site.name] = attackers[site.name].client if site.name in attackers else Client(site, workshop)
+            for exchange in coordinator.exchanges():
+                _complete(exchange, clients, attackers, tap_vectors=setup.taps_vectors)
+            coordinator.conclude({}, "messages")
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _complete(
+    exchange: Exchange, clients: Mapping[str, Client], attackers: Mapping[str, Attacker], *, tap_vectors: bool
+) -> None:
+    def ask(name: str) -> Update | Reply:
+        task = exchange.task(name)
+        add_traffic(exchange.traffic, {name: (0, _size(task))})
+        answer = clients[name].work(task)
+        if isinstance(answer, Reply) and exchange.grant_resend(name, answer.head):
+            add_traffic(exchange.traffic, {name: (_size(answer), 0)})
+            return ask(name)
+        return answer
+
+    def send(name: str, reply: Reply) -> None:
+        add_traffic(exchange.traffic, {name: (_size(reply), 0)})
+        exchange.deliver(name, reply)
+
+    notes, plotting = [], {}
+    for name in exchange.cohort:
+        answer = ask(name)
+        if isinstance(answer, Reply):
+            send(name, answer)
+        elif name in attackers:
+            notes.append(attackers[name].note(answer))
+            plotting[name] = answer
+        else:
+            notes.append(Note.of(answer, name, attacker=False, with_vector=tap_vectors))
+            send(name, answer.reply())
+    for name, update in plotting.items():
+        send(name, attackers[name].forge(update, notes))
+
+
+def _size(message: Task | Reply) -> int:
+    return sum(len(frame) + GRPC_PREFIX_BYTES for frame in message.frames())

@@ -1,0 +1,42 @@
+"""Spreads a federation's clients over worker and adversary processes."""
+
+import os
+from collections.abc import Sequence
+
+from steadfed._experiment.setup import Setup
+from steadfed._roles import WorkerJob
+from steadfed_core.wire.options import Address
+from steadfed_worker.site import Site
+
+_MAX_DEFAULT_PROCESSES = 8
+
+
+def spread(setup: Setup, sites: Sequence[Site], processes: int | None) -> tuple[list[list[Site]], list[list[Site]]]:
+    """The honest processes' clients, and the adversary processes'."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    default = max(1, min(cores // setup.federation.threads, _MAX_DEFAULT_PROCESSES))
+    honest = [site for site in sites if site.name not in setup.strategies]
+    attackers = [site for site in sites if site.name in setup.strategies]
+
+    def deal(clients: list[Site], count: int) -> list[list[Site]]:
+        return [clients[index::count] for index in range(min(count, len(clients)))]
+
+    return deal(honest, processes or default), deal(attackers, processes or 1)
+
+
+def worker_job(setup: Setup, sites: list[Site], server: Address, taps: list[Address], device: str) -> WorkerJob:
+    return WorkerJob(device=device, server=server, sites=sites, taps=taps, tap_vectors=setup.taps_vectors)
+
+
+def adversary_job(
+    setup: Setup, sites: list[Site], server: Address, taps: list[Address], index: int, device: str
+) -> WorkerJob:
+    """It listens on `taps[index]`, and posts to the others."""
+    return WorkerJob(
+        device=device,
+        server=server,
+        sites=sites,
+        strategies={site.name: setup.strategies[site.name] for site in sites},
+        taps=taps[:index] + taps[index + 1 :],
+        tap_listen=taps[index] if taps else None,
+    )

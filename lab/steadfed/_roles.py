@@ -1,0 +1,99 @@
+"""Runs one role in this process. The command line and the launchers both describe it as a job."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from steadfed_byzantine.settings import Strategy
+from steadfed_core.runtime import run_loop
+from steadfed_core.settings import soundness
+from steadfed_core.settings.base import SettingError
+from steadfed_core.settings.document import Document
+from steadfed_core.settings.federation import Federation
+from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address
+from steadfed_server.folder import RunFolder
+from steadfed_worker.site import Site
+
+
+def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
+    document = Document.read(path)
+    for key, value in overrides.items():
+        document.override(key, value)
+    with document.locating():
+        if "byzantine" in document.values:
+            raise SettingError(
+                "byzantine",
+                "a coordinator never learns who attacks, so its file cannot have a byzantine block.\n"
+                "Remove it and list every client under roster, or use `steadfed run` for an experiment.",
+            )
+        if "data" in document.values:
+            raise SettingError(
+                "data",
+                "a coordinator holds no data: its file has a roster and a schema instead.\n"
+                "Use `steadfed run` for an experiment; it leaves such a file as server.yaml in the run's folder.",
+            )
+        federation = document.validate(Federation)
+        soundness.check(federation)
+    return federation
+
+
+class _Job(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
+
+    device: str = "auto"
+    keepalive: float = KEEPALIVE_SECONDS
+
+
+class ServerJob(_Job):
+    """`out` has been created as a RunFolder."""
+
+    federation: Federation
+    out: Path
+    listen: Address
+    wait: float
+    durable: bool = True
+
+    def create_folder(self, *, resume: bool) -> None:
+        """Checks first what would otherwise leave an empty run behind."""
+        if self.device == "cuda":
+            from steadfed_core.devices import choose_device
+
+            choose_device(self.device)
+        self.listen.check_free("--listen")
+        if not (resume and RunFolder.exists(self.out)):
+            RunFolder.create(self.out, self.federation)
+
+    def run(self) -> dict[str, Any]:
+        with RunFolder(self.out, self.federation) as folder:
+            from steadfed_core.devices import choose_device
+            from steadfed_server.coordinator import Coordinator
+            from steadfed_server.serve import ServerOptions, serve
+
+            coordinator = Coordinator(self.federation, folder, choose_device(self.device), durable=self.durable)
+            return run_loop(serve(coordinator, ServerOptions(self.listen, self.wait, self.keepalive)))
+
+
+class WorkerJob(_Job):
+    """With `strategies`, its clients are attackers."""
+
+    server: Address
+    sites: list[Site]
+    strategies: dict[str, Strategy] | None = None
+    taps: list[Address] = []
+    tap_vectors: bool = False
+    tap_listen: Address | None = None
+
+    def run(self) -> None:
+        from steadfed_core.devices import choose_device
+        from steadfed_worker.connection import Dialling
+        from steadfed_worker.host import Host
+
+        if self.strategies is None:
+            host = Host(choose_device(self.device), self.taps, tap_vectors=self.tap_vectors)
+        else:
+            from steadfed_byzantine.host import AdversaryHost
+
+            host = AdversaryHost(choose_device(self.device), self.strategies, self.taps, self.tap_listen)
+        run_loop(host.run(self.sites, Dialling(self.server, self.keepalive)))
