@@ -7,12 +7,14 @@ import torch
 
 from steadfed_byzantine.attacker import Attacker
 from steadfed_byzantine.board import Board
-from steadfed_byzantine.settings import Strategy
+from steadfed_byzantine.rogue import Rogue
+from steadfed_byzantine.settings import ProtocolAttack, Strategy
 from steadfed_core.runtime import ComputeThread
 from steadfed_core.wire.framing import Reply, Task
 from steadfed_core.wire.options import Address
 from steadfed_worker.client import Update, Workshop
-from steadfed_worker.connection import Dialling, Responder
+from steadfed_worker.connection import Responder
+from steadfed_worker.dialer import Dialling
 from steadfed_worker.host import Host
 from steadfed_worker.site import Site
 from steadfed_worker.tap import Note
@@ -39,6 +41,17 @@ class AdversaryHost(Host):
         async with self._board.listening(self._listen) if self._listen else contextlib.nullcontext():
             await super().run(sites, dialling)
 
+    async def take_part(self, site: Site, dialling: Dialling) -> None:
+        attack = self._strategies[site.name].attack
+        if isinstance(attack, ProtocolAttack):
+            await Rogue(site, dialling, attack.kind, self.post).run()
+        else:
+            await super().take_part(site, dialling)
+
+    def post(self, note: Note) -> None:
+        self._board.post(note)
+        super().post(note)
+
     def responder(self, site: Site, workshop: Workshop, thread: ComputeThread) -> Responder:
         attacker = Attacker(site, self._strategies[site.name], workshop)
 
@@ -51,7 +64,6 @@ class AdversaryHost(Host):
             if isinstance(result, Reply):
                 return result
             update, note = result
-            self._board.post(note)
             self.post(note)
             notes = await self._gather(task, workshop.plan.deadline) if attacker.strategy.colludes else []
             return await thread.run(lambda: attacker.forge(update, notes))

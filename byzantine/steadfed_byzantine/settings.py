@@ -19,7 +19,25 @@ class PlainAttack(Section):
     kind: Literal["mimic", "sign_flip", "label_flip", "shift_back"]
 
 
-Attack = Annotated[Alie | Ipm | PlainAttack, BY_KIND, BARE_KIND]
+class ProtocolAttack(Section):
+    kind: Literal[
+        "silent",
+        "not_finite",
+        "wrong_length",
+        "oversized",
+        "endless",
+        "trickle",
+        "never_read",
+        "replay",
+        "unsolicited",
+        "garbage",
+        "reconnect_flood",
+        "absurd_metrics",
+        "absurd_names",
+    ]
+
+
+Attack = Annotated[Alie | Ipm | PlainAttack | ProtocolAttack, BY_KIND, BARE_KIND]
 
 
 class Strategy(Section):
@@ -29,7 +47,7 @@ class Strategy(Section):
     @property
     def colludes(self) -> bool:
         """Whether it waits to learn who else was sampled."""
-        return self.knowledge != "own" and self.attack.kind not in ("sign_flip", "label_flip")
+        return self.knowledge != "own" and self.attack.kind in ("alie", "ipm", "mimic", "shift_back")
 
     @property
     def reads_honest_vectors(self) -> bool:

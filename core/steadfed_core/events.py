@@ -28,4 +28,5 @@ def log_to_stdout(*, as_json: bool) -> None:
     handler.setFormatter(_JsonLines() if as_json else logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.handlers = [handler]
     log.propagate = False
+    logging.raiseExceptions = False  # a full disk or a closed pipe must not add tracebacks
     log.setLevel(logging.DEBUG if as_json else logging.INFO)

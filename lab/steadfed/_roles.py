@@ -1,5 +1,6 @@
 """Runs one role in this process. The command line and the launchers both describe it as a job."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from steadfed_byzantine.settings import Strategy
+from steadfed_core import web
 from steadfed_core.runtime import run_loop
 from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
@@ -14,6 +16,7 @@ from steadfed_core.settings.document import Document
 from steadfed_core.settings.federation import Federation
 from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address
 from steadfed_server.folder import RunFolder
+from steadfed_server.trust import Trust
 from steadfed_worker.site import Site
 
 
@@ -44,6 +47,7 @@ class _Job(BaseModel):
 
     device: str = "auto"
     keepalive: float = KEEPALIVE_SECONDS
+    status: Address | None = None
 
 
 class ServerJob(_Job):
@@ -54,6 +58,7 @@ class ServerJob(_Job):
     listen: Address
     wait: float
     durable: bool = True
+    certs: Path | None = None
 
     def create_folder(self, *, resume: bool) -> None:
         """Checks first what would otherwise leave an empty run behind."""
@@ -61,9 +66,15 @@ class ServerJob(_Job):
             from steadfed_core.devices import choose_device
 
             choose_device(self.device)
+        self._trust()
         self.listen.check_free("--listen")
+        if self.status is not None:
+            self.status.check_free("--status")
         if not (resume and RunFolder.exists(self.out)):
             RunFolder.create(self.out, self.federation)
+
+    def _trust(self) -> Trust | None:
+        return None if self.certs is None else Trust(self.certs)
 
     def run(self) -> dict[str, Any]:
         with RunFolder(self.out, self.federation) as folder:
@@ -72,7 +83,8 @@ class ServerJob(_Job):
             from steadfed_server.serve import ServerOptions, serve
 
             coordinator = Coordinator(self.federation, folder, choose_device(self.device), durable=self.durable)
-            return run_loop(serve(coordinator, ServerOptions(self.listen, self.wait, self.keepalive)))
+            options = ServerOptions(self.listen, self.wait, self.keepalive, self._trust(), self.status)
+            return run_loop(serve(coordinator, options))
 
 
 class WorkerJob(_Job):
@@ -87,7 +99,7 @@ class WorkerJob(_Job):
 
     def run(self) -> None:
         from steadfed_core.devices import choose_device
-        from steadfed_worker.connection import Dialling
+        from steadfed_worker.dialer import Dialling
         from steadfed_worker.host import Host
 
         if self.strategies is None:
@@ -96,4 +108,9 @@ class WorkerJob(_Job):
             from steadfed_byzantine.host import AdversaryHost
 
             host = AdversaryHost(choose_device(self.device), self.strategies, self.taps, self.tap_listen)
-        run_loop(host.run(self.sites, Dialling(self.server, self.keepalive)))
+
+        async def main() -> None:
+            with web.serving(self.status, {}) if self.status else contextlib.nullcontext():
+                await host.run(self.sites, Dialling(self.server, self.keepalive))
+
+        run_loop(main())

@@ -34,6 +34,7 @@ class Coordinator:
     def __init__(self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool) -> None:
         self.federation = federation
         self.plan = federation.plan(run_id=derive(folder.secret, "run")[:8].hex())
+        self.on_round: Callable[[Record, float | None], object] = lambda _record, _median: None
         self._folder, self._secret = folder, folder.secret
         self._device, self._durable = device, durable
         network = Network(federation.model, federation.data, federation.seed, device)
@@ -158,6 +159,7 @@ class Coordinator:
                 done.log_sizes[log] = self._folder.append(log, entry, durable=self._durable)
         progress.save(self._folder.state, done, durable=self._durable)
         self._announce(record, evaluation)
+        self.on_round(record, _median(evaluation["metric"]) if evaluation else None)
 
     def _announce(self, record: Record, evaluation: Record | None) -> None:
         label = f"round {record['round']} of {self.federation.rounds}"

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import grpc
+from cryptography import x509
 
 from steadfed_core import events
 from steadfed_core.errors import listing
@@ -17,13 +19,15 @@ from steadfed_server.progress import add_traffic
 
 _GOODBYE_SECONDS = 3.0
 _LINGER_SECONDS = 1.0
+_MAX_BENCH_ROUNDS = 64
 
 
 class Link:
     """One client's stream. Its outbox holds one message, so a peer that never reads costs no more."""
 
-    def __init__(self, name: str, meter: Meter) -> None:
+    def __init__(self, name: str, meter: Meter, certificate: x509.Certificate | None) -> None:
         self.name = name
+        self.certificate = certificate
         self.meter = meter
         self.ready = False
         self.strikes = 0  # unwanted replies since its last task
@@ -52,6 +56,10 @@ class Hub:
         self.exact = True
         # Those who missed a deadline and have shown no life since. Nobody waits for them again.
         self.silent: set[str] = set()
+        # Those who keep coming back only to miss again sit out 1, 3, 7, ... rounds.
+        self._misses: Counter[str] = Counter()
+        self._benched_until: dict[str, int] = {}
+        self._benched: set[str] = set()
         self._deadline = deadline
         self._metered: set[Link] = set()
         self._traffic: Traffic = {}
@@ -90,7 +98,7 @@ class Hub:
 
     def heard_from(self, link: Link) -> None:
         """After each whole reply, wanted or not."""
-        if link.name in self.silent:
+        if link.name in self.silent and not link.ended.done():
             self.join(link)
         elif self.exchange is not None and self._complete(self.exchange):
             self.wake()
@@ -98,13 +106,18 @@ class Hub:
     def _offer(self, link: Link) -> None:
         if self._goodbye is not None:
             link.send(frames(self._goodbye))
-        elif self.exchange is not None and link.name in self.exchange.pending:
+        elif self.exchange is not None and link.name in self.exchange.pending and link.name not in self._benched:
             link.strikes = 0
             link.send(self.exchange.task(link.name).frames())
 
     def reject(self, name: str, reason: Reason) -> None:
         """With no exchange open, it goes into the next one's record."""
         (self._between if self.exchange is None else self.exchange.rejected).setdefault(name, reason)
+
+    def expel(self, link: Link, code: grpc.StatusCode, why: str) -> None:
+        self.silent.add(link.name)
+        events.warn("expelled", f"closed the stream of {link.name}: {why}", client=link.name)
+        link.end((code, why))
 
     def wake(self) -> None:
         self._changed.set()
@@ -138,7 +151,7 @@ class Hub:
             pause = min(1.5 * pause, 15.0)
 
     def _complete(self, exchange: Exchange) -> bool:
-        if not exchange.pending <= self.silent:
+        if any(name not in self.silent and name not in self._benched for name in exchange.pending):
             return False
         # If the round would fail without the silent, they get until the deadline to come back.
         return not len(exchange.accepted) < exchange.quorum <= len(exchange.accepted) + len(exchange.pending)
@@ -146,6 +159,10 @@ class Hub:
     async def run(self, exchange: Exchange) -> None:
         exchange.rejected, self._between = self._between, {}
         asked = [name for name in exchange.cohort if name not in self.silent]
+        self._benched = {name for name in asked if self._benched_until.get(name, 0) >= exchange.round}
+        if exchange.kind == pb.FINAL or len(asked) - len(self._benched) < exchange.quorum:
+            self._benched = set()
+        asked = [name for name in asked if name not in self._benched]
         exchange.asked = len(asked)
         self.exchange = exchange
         try:
@@ -155,11 +172,19 @@ class Hub:
             await self._until(lambda: self._complete(exchange), self._deadline)
         finally:
             self.exchange = None
-        if overdue := sorted(exchange.pending - self.silent):
+        self._note_misses(exchange)
+        exchange.traffic = self.take_traffic()
+
+    def _note_misses(self, exchange: Exchange) -> None:
+        for name in exchange.accepted & self._misses.keys():
+            del self._misses[name]
+        if overdue := sorted(exchange.pending - self.silent - self._benched):
             message = f"round {exchange.round}: no reply by the deadline from {listing(overdue)}"
             events.warn("overdue", message, round=exchange.round, clients=overdue)
-            self.silent.update(overdue)
-        exchange.traffic = self.take_traffic()
+        for name in overdue:
+            self.silent.add(name)
+            self._benched_until[name] = exchange.round + min(2 ** self._misses[name] - 1, _MAX_BENCH_ROUNDS)
+            self._misses[name] += 1
 
     def take_traffic(self) -> Traffic:
         traffic, self._traffic = self._traffic, {}

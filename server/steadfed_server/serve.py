@@ -1,47 +1,92 @@
 """The coordinator as a gRPC server."""
 
+import asyncio
+import contextlib
 from dataclasses import dataclass
 
 import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from steadfed_core import events
+from steadfed_core import events, web
 from steadfed_core.errors import DivergedError
 from steadfed_core.runtime import ComputeThread
-from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address, server_options
+from steadfed_core.wire.options import Address, server_options
 from steadfed_core.wire.streams import Handlers, bind
 from steadfed_server.coordinator import Coordinator, Record
-from steadfed_server.gate import Gate
+from steadfed_server.gate import Gate, RefusedError
 from steadfed_server.hub import Hub
 from steadfed_server.meter import SocketFinder
-from steadfed_server.session import Sessions
+from steadfed_server.session import HELLO_SECONDS, Sessions
+from steadfed_server.status import Status
+from steadfed_server.trust import Trust
 
-_LAST_CALL_SECONDS = 5.0
+_SERVICE = "steadfed.Federation"
+_LAST_CALL_SECONDS = 10.0
+_RECHECK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class ServerOptions:
     listen: Address
-    wait: float = 60.0
-    keepalive: float = KEEPALIVE_SECONDS
+    wait: float
+    keepalive: float
+    trust: Trust | None
+    status: Address | None
+
+
+def _limits(roster: int) -> list[tuple[str, int | str]]:
+    """What peers can hold open without joining."""
+    return [
+        ("grpc.max_allowed_incoming_connections", 4 * roster + 1024),
+        ("grpc.max_concurrent_streams", 4),
+        ("grpc.server_handshake_timeout_ms", round(1000 * HELLO_SECONDS)),
+        ("grpc.max_connection_idle_ms", round(1000 * HELLO_SECONDS)),
+    ]
 
 
 async def serve(coordinator: Coordinator, options: ServerOptions) -> Record:
     """Run the remaining rounds, and return the summary."""
-    federation = coordinator.federation
-    hub = Hub(federation.names, federation.cohort.deadline)
-    server = grpc.aio.server(options=server_options(options.keepalive))
-    address = bind(server, options.listen, None)
-    sessions = Sessions(hub, Gate(federation.names), SocketFinder(address.port), coordinator.plan, coordinator.d)
+    federation, trust = coordinator.federation, options.trust
+    hub, gate = Hub(federation.names, federation.cohort.deadline), Gate(federation.names, trust)
+    server = grpc.aio.server(options=[*server_options(options.keepalive), *_limits(len(federation.names))])
+    address = bind(server, options.listen, trust.credentials() if trust else None)
+    sessions = Sessions(hub, gate, SocketFinder(address.port), coordinator.plan, coordinator.d)
     handlers: Handlers = {"Session": grpc.stream_stream_rpc_method_handler(sessions.serve)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("steadfed.Federation", handlers)])
-    await server.start()
-    try:
-        events.emit("listening", f"listening on {address.dialable()}", address=str(address.dialable()))
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
+    checks = health.aio.HealthServicer()
+    await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(hub.close)
+        await server.start()
+        stack.push_async_callback(server.stop, 0.2)
+        if options.status is not None:
+            _show_status(coordinator, hub, options.status, stack)
+        if trust is not None:
+            stack.callback(asyncio.create_task(_expel_the_revoked(trust, gate, hub)).cancel)
+        dial = Address(trust.hosts[0], address.port) if trust and address.is_wildcard else address.dialable()
+        how = "with mutual TLS" if trust else "without TLS"
+        events.emit("listening", f"listening {how}; workers dial --server {dial}", address=str(dial))
         await _run_rounds(coordinator, hub, options.wait)
-    finally:
-        await server.stop(grace=0.2)
-        hub.close()
     return coordinator.conclude(hub.take_traffic(), "tcp" if hub.exact else "messages")
+
+
+def _show_status(coordinator: Coordinator, hub: Hub, address: Address, stack: contextlib.AsyncExitStack) -> None:
+    status, loop = Status(coordinator, hub), asyncio.get_running_loop()
+    coordinator.on_round = lambda record, median: loop.call_soon_threadsafe(status.observe, record, median)
+    url = f"http://{stack.enter_context(web.serving(address, status.pages())).dialable()}/"
+    events.emit("status", f"status page: {url}", url=url)
+
+
+async def _expel_the_revoked(trust: Trust, gate: Gate, hub: Hub) -> None:
+    while True:
+        await asyncio.sleep(_RECHECK_SECONDS)
+        trust.refresh()
+        for link in list(hub.links.values()):
+            try:
+                gate.recheck(link.certificate)
+            except RefusedError as refusal:
+                hub.expel(link, refusal.code, str(refusal))
 
 
 async def _run_rounds(coordinator: Coordinator, hub: Hub, wait: float) -> None:

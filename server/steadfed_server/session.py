@@ -8,7 +8,6 @@ from typing import Any
 
 import grpc
 
-from steadfed_core import events
 from steadfed_core.errors import ProtocolError
 from steadfed_core.settings.federation import Plan
 from steadfed_core.wire import federation_pb2 as pb
@@ -34,16 +33,17 @@ class Sessions:
 
     async def serve(self, _requests: AsyncIterator[bytes], context: Context) -> None:
         try:
+            certificate = self._gate.screen(context)
             async with asyncio.timeout(HELLO_SECONDS):
                 raw = await read_frame(context)
-            name = self._gate.admit(parse(pb.Up, raw), context)
+            name = self._gate.admit(parse(pb.Up, raw), certificate)
         except StreamEndedError:
             return
         except (TimeoutError, ProtocolError):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a stream must begin with Hello")
         except RefusedError as refusal:
             await context.abort(refusal.code, str(refusal))
-        link = Link(name, Meter(self._finder.duplicate(context.peer())))
+        link = Link(name, Meter(self._finder.duplicate(context.peer())), certificate)
         link.meter.saw_up(raw)
         self._hub.attach(link)
         halves = [asyncio.create_task(self._receive(link, context)), asyncio.create_task(self._send(link, context))]
@@ -128,6 +128,4 @@ class Sessions:
         if exchange is not None and link.name in exchange.pending:
             exchange.settle(link.name, Reason.MALFORMED)
         self._hub.reject(link.name, Reason.MALFORMED)
-        self._hub.silent.add(link.name)
-        events.warn("expelled", f"closed the stream of {link.name}: {why}", client=link.name)
-        link.end((grpc.StatusCode.INVALID_ARGUMENT, why))
+        self._hub.expel(link, grpc.StatusCode.INVALID_ARGUMENT, why)

@@ -12,7 +12,8 @@ from steadfed_core.settings.federation import Plan
 from steadfed_core.wire.framing import Reply, Task
 from steadfed_core.wire.options import Address
 from steadfed_worker.client import Client, Update, Workshop
-from steadfed_worker.connection import Connection, Dialling, Responder
+from steadfed_worker.connection import Connection, Responder
+from steadfed_worker.dialer import Dialling
 from steadfed_worker.site import Site
 from steadfed_worker.tap import Note, Tap
 
@@ -30,7 +31,7 @@ class Host:
 
     async def run(self, sites: Sequence[Site], dialling: Dialling) -> None:
         taps = [asyncio.create_task(tap.run()) for tap in self._taps]
-        clients = [asyncio.create_task(Connection(site, dialling, self._prepare).run()) for site in sites]
+        clients = [asyncio.create_task(self.take_part(site, dialling)) for site in sites]
         with self._stack:
             try:
                 await asyncio.gather(*clients)
@@ -38,6 +39,9 @@ class Host:
                 for task in (*taps, *clients):
                     task.cancel()
                 await asyncio.gather(*taps, *clients, return_exceptions=True)
+
+    async def take_part(self, site: Site, dialling: Dialling) -> None:
+        await Connection(site, dialling, self._prepare).run()
 
     async def _prepare(self, site: Site, plan: Plan) -> Responder:
         if self._thread is None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from steadfed_core.settings.link import LinkProfile
+
 
 @dataclass(frozen=True)
 class Site:
@@ -13,6 +15,8 @@ class Site:
     state: Path
     secret: bytes | None = None  # the lab derives it from the seed; a real site draws its own
     durable: bool = True
+    certs: Path | None = None
+    link: LinkProfile | None = None
 
 
 def site_name(path: Path) -> str:

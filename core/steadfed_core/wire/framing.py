@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError
 from steadfed_core.errors import ProtocolError
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire import tap_pb2
+from steadfed_core.wire.options import CHUNK_BYTES
 
 VERSION = 1
-CHUNK_BYTES = 2**20
 GRPC_PREFIX_BYTES = 5  # what gRPC puts before each message
 
 Buffer = bytes | bytearray | memoryview

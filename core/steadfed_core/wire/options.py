@@ -5,10 +5,10 @@ import socket
 from dataclasses import dataclass
 
 from steadfed_core.errors import InputError
-from steadfed_core.wire.framing import CHUNK_BYTES
 
 Options = list[tuple[str, int | str]]
 
+CHUNK_BYTES = 2**20
 DEFAULT_PORT = 7433
 KEEPALIVE_SECONDS = 60.0
 
@@ -71,7 +71,11 @@ class Address:
 
     def dialable(self) -> "Address":
         """A wildcard can be listened on, but not dialled."""
-        return Address(socket.gethostname(), self.port) if self.host in ("0.0.0.0", "::") else self
+        return Address(socket.gethostname(), self.port) if self.is_wildcard else self
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in ("0.0.0.0", "::")
 
     @property
     def is_loopback(self) -> bool:

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli import roles, train
+from steadfed._cli import certs, roles, train
+from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -16,13 +17,13 @@ app.command()(train.run)
 app.command()(roles.server)
 app.command()(roles.worker)
 app.command()(roles.adversary)
+app.command()(train.split)
+app.add_typer(certs.app, name="certs")
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"steadfed {version('steadfed')}")
+        print(f"steadfed {VERSION}")
         raise typer.Exit
 
 

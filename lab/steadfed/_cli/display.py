@@ -66,6 +66,8 @@ class Watcher(logging.Handler):
                 self._run = fields
                 console.print(f"{self._label.strip()}: {record.getMessage()}")
                 self._bar.update(self._task, total=fields["rounds"], visible=True)
+            case "status" | "building":
+                console.print(f"  {record.getMessage()}")
             case "round":
                 self.rounds_done = fields["round"]
                 self.bytes_up += fields["bytes_up"]

@@ -8,9 +8,16 @@ import typer
 
 from steadfed._cli.options import Assignments, Device, DeviceName, Keepalive, Log, LogFormat
 from steadfed_core import events
-from steadfed_core.errors import InputError
+from steadfed_core.errors import InputError, listing
+from steadfed_core.wire.options import Address
 
 Server = Annotated[str, typer.Option("--server", metavar="HOST:PORT", help="The coordinator.")]
+
+Certs = Annotated[Path | None, typer.Option(help="This role's folder from `steadfed certs`. Turns on mutual TLS.")]
+Insecure = Annotated[
+    bool, typer.Option("--insecure", help="Allow plaintext beyond loopback: anyone can read and join.")
+]
+Health = Annotated[str | None, typer.Option("--status", metavar="HOST:PORT", help="Answer health checks at /healthz.")]
 
 
 class Knowledge(StrEnum):
@@ -27,6 +34,11 @@ def server(
     wait: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="For the rest of the roster, once most have joined.")
     ] = 60.0,
+    certs: Certs = None,
+    insecure: Insecure = False,
+    status: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For the status page, /metrics and /healthz; or `off`.")
+    ] = "127.0.0.1:0",
     device: Device = DeviceName.auto,
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
@@ -36,7 +48,6 @@ def server(
     from steadfed._roles import ServerJob, read_federation
     from steadfed._run import default_folder
     from steadfed_core.settings.document import parse_overrides
-    from steadfed_core.wire.options import Address
 
     events.log_to_stdout(as_json=log is LogFormat.json)
     if resume and out is None:
@@ -44,7 +55,9 @@ def server(
     job = ServerJob(
         federation=read_federation(file, parse_overrides(assignments or [])),
         out=(out or default_folder(file.stem)).absolute(),
-        listen=Address.parse(listen, "--listen"),
+        listen=_address(listen, "--listen", secured=certs is not None or insecure),
+        certs=certs,
+        status=None if status == "off" else Address.parse(status, "--status"),
         wait=wait,
         device=device.value,
         keepalive=keepalive,
@@ -61,31 +74,40 @@ def worker(
     server: Server,
     data: Annotated[Path, typer.Option(help="This site's rows: a table, NPZ or LIBSVM file.")],
     state: Annotated[Path, typer.Option(help="A folder for this site's checkpoints and model.")],
-    name: Annotated[str | None, typer.Option(help="Its name on the roster. By default the data file's.")] = None,
+    certs: Certs = None,
+    name: Annotated[str | None, typer.Option(help="Without --certs, its name. By default the data file's.")] = None,
+    insecure: Insecure = False,
+    status: Health = None,
     device: Device = DeviceName.auto,
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
 ) -> None:
     """Take part as one site. Its rows and its head stay here."""
     from steadfed._roles import WorkerJob
-    from steadfed_core.wire.options import Address
     from steadfed_worker.site import Site, site_name
 
     events.log_to_stdout(as_json=log is LogFormat.json)
-    site = Site(name or site_name(data), _existing(data), state)
-    WorkerJob(server=Address.parse(server, "--server"), sites=[site], device=device.value, keepalive=keepalive).run()
+    (name,) = _identities([name] if name else [], [certs] if certs else [], site_name(data))
+    WorkerJob(
+        server=_address(server, "--server", secured=certs is not None or insecure),
+        sites=[Site(name, _existing(data), state, certs=certs)],
+        status=Address.parse(status, "--status") if status else None,
+        device=device.value,
+        keepalive=keepalive,
+    ).run()
     events.emit("finished", f"the run is complete; this site's folder is {state}")
 
 
 def adversary(
     server: Server,
     attack: Annotated[str, typer.Option(help="A name, or a mapping such as '{kind: ipm, scale: 100}'.")] = "ipm",
-    names: Annotated[
-        list[str] | None, typer.Option("--name", help="A name on the roster. Repeat it for colluders.")
-    ] = None,
+    certs: Annotated[list[Path] | None, typer.Option(help="A site's bundle. Repeat it for colluders.")] = None,
+    names: Annotated[list[str] | None, typer.Option("--name", help="Without --certs, a name. Repeatable.")] = None,
     data: Annotated[Path | None, typer.Option(help="Rows to estimate honest updates from. By default, noise.")] = None,
     state: Annotated[Path | None, typer.Option(help="A folder for checkpoints. By default a temporary one.")] = None,
     knowledge: Annotated[Knowledge, typer.Option(help="Whose vectors it may use.")] = Knowledge.colluders,
+    insecure: Insecure = False,
+    status: Health = None,
     device: Device = DeviceName.auto,
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
@@ -96,24 +118,46 @@ def adversary(
     from steadfed._roles import WorkerJob
     from steadfed_byzantine.settings import Strategy
     from steadfed_core.settings.document import Document, parse_yaml
-    from steadfed_core.wire.options import Address
     from steadfed_worker.site import Site, folder_name, site_name
 
     events.log_to_stdout(as_json=log is LogFormat.json)
     values = {"attack": parse_yaml(attack, "--attack"), "knowledge": knowledge.value}
     strategy = Document("--attack", values).validate(Strategy)
-    names = list(dict.fromkeys(names or [site_name(data) if data else "adversary"]))
+    identities = _identities(names or [], certs or [], site_name(data) if data else "adversary")
     with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
         WorkerJob(
-            server=Address.parse(server, "--server"),
+            server=_address(server, "--server", secured=bool(certs) or insecure),
             sites=[
-                Site(name, data and _existing(data), (state or Path(scratch)) / folder_name(name)) for name in names
+                Site(name, data and _existing(data), (state or Path(scratch)) / folder_name(name), certs=bundle)
+                for name, bundle in identities.items()
             ],
-            strategies=dict.fromkeys(names, strategy),
+            strategies=dict.fromkeys(identities, strategy),
+            status=Address.parse(status, "--status") if status else None,
             device=device.value,
             keepalive=keepalive,
         ).run()
     events.emit("finished", "the run is complete")
+
+
+def _identities(names: list[str], certs: list[Path], default: str) -> dict[str, Path | None]:
+    from steadfed_core.identity import Bundle
+
+    if not certs:
+        return dict.fromkeys(names or [default])
+    found: dict[str, Path | None] = {Bundle.read(folder).site: folder for folder in certs}
+    if others := [name for name in names if name not in found]:
+        raise InputError(f"--name is {others[0]}, but the certificate is that of {listing(found)}. Leave out --name.")
+    return found
+
+
+def _address(text: str, flag: str, *, secured: bool) -> Address:
+    address = Address.parse(text, flag)
+    if not secured and not address.is_loopback:
+        raise InputError(
+            f"{flag} {address} is not loopback, so it needs mutual TLS.\n"
+            "Pass --certs (see `steadfed certs --help`), or --insecure on a network that you trust."
+        )
+    return address
 
 
 def _existing(data: Path) -> Path:

@@ -1,4 +1,4 @@
-"""`steadfed run`."""
+"""`steadfed run` and `split`: the commands that take an experiment file."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -12,6 +12,7 @@ from steadfed._cli.options import Assignments, Device, DeviceName
 class Transport(StrEnum):
     grpc = "grpc"
     inprocess = "inprocess"
+    docker = "docker"
 
 
 def run(
@@ -39,3 +40,23 @@ def run(
     with display.Watcher(file.stem):
         result = _run.run(file, out=out, overrides=overrides, resume=resume, **how)
     display.print_summary(result.summary, result.folder)
+
+
+def split(
+    file: Annotated[Path, typer.Argument(help="An experiment file.")],
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    assignments: Assignments = None,
+) -> None:
+    """Write an experiment's coordinator file and each client's rows, to rehearse on separate machines."""
+    from steadfed._run import load_setup
+    from steadfed_core import storage
+    from steadfed_core.settings.document import parse_overrides, to_yaml
+    from steadfed_server.folder import claim
+    from steadfed_worker.site import folder_name
+
+    setup = load_setup(file, parse_overrides(assignments or []))
+    claim(out)
+    storage.write_file(out / "server.yaml", to_yaml(setup.federation.plain()))
+    for name in setup.rows:
+        setup.write_rows(name, out / f"{folder_name(name)}.npz")
+    print(f"Wrote server.yaml and the rows of {len(setup.rows)} clients to {out}")

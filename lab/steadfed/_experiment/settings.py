@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from steadfed_byzantine.settings import Strategy
 from steadfed_core.errors import InputError
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
 from steadfed_core.settings.document import Document
 from steadfed_core.settings.federation import Training
+from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.schema import Columns, Fraction, TaskName
 
 Clients = Annotated[int, Field(ge=1, le=100_000)]
@@ -84,9 +85,18 @@ class Attackers(Strategy):
     group: str = "default"
 
 
+class Links(LinkProfile):
+    """Where entries overlap, the last one counts."""
+
+    clients: Literal["all", "honest", "byzantine"] | list[str] = "all"
+
+
 class Experiment(Training):
     data: Data
     byzantine: list[Attackers] | None = None
+    network: (
+        Annotated[list[Links], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)] | None
+    ) = None
 
 
 def read_experiment(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Experiment, Document]:

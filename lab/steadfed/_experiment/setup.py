@@ -11,10 +11,12 @@ from steadfed._experiment.settings import Experiment
 from steadfed._experiment.sites import load_sites, numbered
 from steadfed_byzantine.settings import Strategy
 from steadfed_core import storage
+from steadfed_core.errors import listing
 from steadfed_core.randomness import derive, generator
 from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation, Training
+from steadfed_core.settings.link import LinkProfile
 from steadfed_worker.data import cells
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.site import Site, folder_name
@@ -26,6 +28,7 @@ class Setup:
     federation: Federation
     rows: dict[str, Rows]
     strategies: dict[str, Strategy]  # by attacker
+    links: dict[str, LinkProfile]
 
     @property
     def honest(self) -> list[str]:
@@ -50,17 +53,22 @@ class Setup:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
+    def write_rows(self, name: str, path: Path) -> None:
+        rows, classes = self.rows[name], self.federation.data.classes
+        y = rows.y if classes is None else np.array(classes)[rows.y]
+        with storage.writing(path):
+            np.savez(path, x=rows.x, y=y, is_train=np.asarray(rows.is_train))
+
     def write_sites(self, scratch: Path, out: Path) -> list[Site]:
         """Gives each client a file of its own rows, which it reads as a real site would."""
-        classes, files, sites = self.federation.data.classes, dict[int, Path](), []
+        files, sites = dict[int, Path](), []
         for name, rows in self.rows.items():
             if id(rows) not in files:
-                files[id(rows)] = path = scratch / f"rows-{len(files)}.npz"
-                y = rows.y if classes is None else np.array(classes)[rows.y]
-                with storage.writing(path):
-                    np.savez(path, x=rows.x, y=y, is_train=np.asarray(rows.is_train))
+                files[id(rows)] = scratch / f"rows-{len(files)}.npz"
+                self.write_rows(name, files[id(rows)])
             secret = derive(_root_secret(self.experiment), "site", cells.fold(name))
-            sites.append(Site(name, files[id(rows)], out / "sites" / folder_name(name), secret, durable=False))
+            state = out / "sites" / folder_name(name)
+            sites.append(Site(name, files[id(rows)], state, secret, durable=False, link=self.links.get(name)))
         return sites
 
 
@@ -91,4 +99,18 @@ def prepare(experiment: Experiment) -> Setup:
     shared = {key: getattr(experiment, key) for key in Training.model_fields}
     federation = Federation.model_validate(shared | {"roster": roster, "schema": schema})
     soundness.check(federation)
-    return Setup(experiment, federation, rows, strategies)
+    return Setup(experiment, federation, rows, strategies, _links(experiment, honest, list(strategies)))
+
+
+def _links(experiment: Experiment, honest: list[str], attackers: list[str]) -> dict[str, LinkProfile]:
+    groups = {"all": honest + attackers, "honest": honest, "byzantine": attackers}
+    links: dict[str, LinkProfile] = {}
+    for index, entry in enumerate(experiment.network or []):
+        names = groups[entry.clients] if isinstance(entry.clients, str) else entry.clients
+        if unknown := sorted(set(names) - set(groups["all"])):
+            key = f"network.{index}.clients"
+            raise SettingError(
+                key, f"{key}: there is no {listing(unknown)}.\nThe clients are {listing(groups['all'])}."
+            )
+        links |= dict.fromkeys(names, LinkProfile(**{key: getattr(entry, key) for key in LinkProfile.model_fields}))
+    return links

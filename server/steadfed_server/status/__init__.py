@@ -1,0 +1,92 @@
+"""What a running coordinator shows of itself: a page, its data, and Prometheus metrics."""
+
+import json
+from collections import Counter, deque
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from steadfed_core.web import Page
+from steadfed_server.coordinator import Coordinator, Record
+from steadfed_server.hub import Hub
+
+_ROUNDS_SHOWN = 12
+_EVALUATIONS_SHOWN = 500
+
+
+class Status(Collector):
+    """Counts of missing, rejected and clipped replies are those since this process started."""
+
+    def __init__(self, coordinator: Coordinator, hub: Hub) -> None:
+        self._coordinator, self._hub = coordinator, hub
+        self._recent: deque[Record] = deque(maxlen=_ROUNDS_SHOWN)
+        self._curve: deque[tuple[int, float]] = deque(maxlen=_EVALUATIONS_SHOWN)
+        self._counts: dict[str, Counter[str]] = {key: Counter() for key in ("missing", "rejected", "clipped")}
+
+    def observe(self, record: Record, median: float | None) -> None:
+        for key, counter in self._counts.items():
+            counter.update(iter(record[key]))
+        self._recent.append({key: value for key, value in record.items() if key != "bytes_by_client"})
+        if median is not None:
+            self._curve.append((record["round"], median))
+
+    def pages(self) -> dict[str, Page]:
+        registry = CollectorRegistry()
+        registry.register(self)
+        here = files(__name__)
+        return {
+            "/": lambda: ("text/html; charset=utf-8", (here / "page.html").read_bytes()),
+            "/page.js": lambda: ("text/javascript; charset=utf-8", (here / "page.js").read_bytes()),
+            "/status.json": lambda: ("application/json", json.dumps(self.snapshot()).encode()),
+            "/metrics": lambda: (CONTENT_TYPE_LATEST, generate_latest(registry)),
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        federation, done, absent = self._coordinator.federation, self._coordinator.progress, set(self._hub.absent())
+        clients = [
+            {
+                "name": name,
+                "state": "absent" if name in absent else "silent" if name in self._hub.silent else "connected",
+                "bytes_up": up,
+                "bytes_down": down,
+                **{key: counter[name] for key, counter in self._counts.items()},
+            }
+            for name, (up, down) in done.traffic.items()
+        ]
+        return {
+            "format": 1,
+            "round": done.round,
+            "rounds": federation.rounds,
+            "failed_rounds": done.failed_rounds,
+            "metric": federation.data.metric,
+            "curve": list(self._curve),
+            "recent": list(self._recent),
+            "clients": clients,
+        }
+
+    def collect(self) -> Iterator[Metric]:
+        now = self.snapshot()
+        connected = sum(client["state"] == "connected" for client in now["clients"])
+        yield CounterMetricFamily("steadfed_rounds", "Rounds finished", now["round"])
+        yield CounterMetricFamily("steadfed_failed_rounds", "Rounds below their quorum", now["failed_rounds"])
+        yield GaugeMetricFamily("steadfed_rounds_planned", "Rounds in the whole run", now["rounds"])
+        yield GaugeMetricFamily("steadfed_clients_connected", "Clients that are connected and answer", connected)
+        if self._recent:
+            yield GaugeMetricFamily("steadfed_round_seconds", "The last round's length", self._recent[-1]["seconds"])
+        if self._curve:
+            yield GaugeMetricFamily("steadfed_median_metric", "The median claimed test metric", self._curve[-1][1])
+        for key, meaning in (
+            ("bytes_up", "Bytes from the client"),
+            ("bytes_down", "Bytes to the client"),
+            ("missing", "Rounds without its reply"),
+            ("rejected", "Rounds in which a reply of its was rejected"),
+            ("clipped", "Rounds in which its reply was clipped"),
+        ):
+            family = CounterMetricFamily(f"steadfed_{key}", meaning, labels=["client"])
+            for client in now["clients"]:
+                family.add_metric([client["name"]], client[key])
+            yield family

@@ -1,0 +1,55 @@
+// Names come from outside, so everything is written as text.
+const byId = (id) => document.getElementById(id);
+
+function bytes(count) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(count, 1)) / 3));
+  return `${(count / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+function fill(id, rows) {
+  byId(id).replaceChildren();
+  for (const cells of rows) {
+    const row = byId(id).insertRow();
+    for (const cell of cells) row.insertCell().textContent = cell;
+  }
+}
+
+function drawCurve({ curve, rounds, metric }) {
+  if (!curve.length) return;
+  const values = curve.map(([, value]) => value);
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const point = ([round, value]) => `${60 + (840 * round) / rounds},${120 - (110 * (value - low)) / (high - low || 1)}`;
+  byId("curve").setAttribute("points", curve.map(point).join(" "));
+  byId("low").textContent = low.toPrecision(4);
+  byId("high").textContent = high.toPrecision(4);
+  byId("curve-title").textContent = `Median claimed ${metric}: ${values.at(-1).toPrecision(4)}`;
+}
+
+function draw(status) {
+  const connected = status.clients.filter((client) => client.state === "connected").length;
+  byId("headline").textContent =
+    `Round ${status.round} of ${status.rounds}, ${status.failed_rounds} failed. ` +
+    `${connected} of ${status.clients.length} clients are connected.`;
+  byId("bar").value = status.round / status.rounds;
+  drawCurve(status);
+  fill("rounds", status.recent.reverse().map((r) => [
+    r.round, r.failed ? `${r.kind} (failed)` : r.kind, r.cohort.length, r.missing.join(", "),
+    Object.entries(r.rejected).map(([name, reason]) => `${name} (${reason})`).join(", "),
+    r.clipped.length, r.seconds.toFixed(2),
+  ]));
+  fill("clients", status.clients.map((c) => [
+    c.name, c.state, c.missing, c.rejected, c.clipped, bytes(c.bytes_up), bytes(c.bytes_down),
+  ]));
+}
+
+async function refresh() {
+  try {
+    draw(await (await fetch("status.json")).json());
+    byId("lost").hidden = true;
+  } catch {
+    byId("lost").hidden = false;
+  }
+  setTimeout(refresh, 1000);
+}
+
+refresh();
