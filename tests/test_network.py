@@ -9,22 +9,7 @@ import pytest
 
 from steadfed._launch.processes import reserved_port
 from support.experiments import rounds, server_file, summary, weights
-from support.wire import Proxy, RawClient, pull_to_one
-
-
-def site_tables(folder, names):
-    rng = np.random.default_rng(0)
-    for name in names:
-        x = rng.normal(size=(60, 2))
-        lines = [f"{a},{b},{2 * a - b}" for a, b in x]
-        (folder / f"{name}.csv").write_text("\n".join(["a,b,y", *lines]))
-    return {"task": "regression", "target": "y", "columns": {"a": "number", "b": "number"}}
-
-
-def worker(processes, address, name, *arguments):
-    return processes.start(
-        "worker", "--server", address, "--data", f"{name}.csv", "--state", name, "--log", "json", *arguments
-    )
+from support.wire import Proxy, RawClient, pull_to_one, site_tables, worker
 
 
 def test_separate_roles_train_and_a_counting_proxy_agrees(tmp_path, processes):

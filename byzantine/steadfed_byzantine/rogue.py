@@ -35,7 +35,7 @@ class Rogue:
         self._name, self._dialer, self._kind, self._announce = site.name, Dialer(site, dialling), kind, announce
         self._rng = random.Random(site.name)
         self._plan: Plan | None = None
-        self._d = 0
+        self._d = self._turn = 0
         self._last: Reply | None = None
 
     async def run(self) -> None:
@@ -97,9 +97,10 @@ class Rogue:
         await stream.write(self._valid(task, extra=4).frames())
 
     async def _oversized(self, stream: Stream, task: pb.Task) -> None:
-        """One frame that is too large, or a reply that announces an exabyte."""
+        """By turns a reply that announces an exabyte, and one frame that is too large."""
+        self._turn += 1
         head = pb.Reply(round=task.round, kind=task.kind, size=2**60)
-        data = bytes(self._rng.choice([CHUNK_BYTES, 32 * CHUNK_BYTES]))
+        data = bytes(CHUNK_BYTES if self._turn % 2 else 32 * CHUNK_BYTES)
         await stream.write([pb.Up(reply=head, data=data).SerializeToString()])
 
     async def _endless(self, stream: Stream, task: pb.Task) -> None:

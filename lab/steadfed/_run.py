@@ -12,12 +12,13 @@ from typing import Any
 
 from steadfed._experiment.settings import Experiment, read_experiment
 from steadfed._experiment.setup import Setup, prepare
+from steadfed_byzantine.settings import ProtocolAttack
 from steadfed_core import events, storage
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.document import Document, to_yaml
 from steadfed_server.folder import EVALUATIONS, RunFolder, read_log, refuse_changes
 
-TRANSPORTS = ("grpc", "inprocess")
+TRANSPORTS = ("grpc", "inprocess", "docker")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def run(
 
     Args:
         experiment: an experiment file, or its content as a mapping.
-        transport: `grpc` for separate processes, or `inprocess`. Both give the same weights.
+        transport: `grpc` for separate processes, `docker` for containers, or `inprocess`.
         out: the run's folder, which must be new or empty; by default a new one under `runs/`.
         overrides: values by dotted key, such as `{"method.lr": 0.1}`.
         resume: continue the run in `out` from its last finished round.
@@ -61,6 +62,8 @@ def run(
         default_folder(source.stem if isinstance(source, Path) else "run") if out is None else Path(out)
     ).absolute()
     setup = load_setup(source, overrides or {})
+    if transport == "inprocess":
+        _check_needs_no_network(setup)
     if resume:
         _check_resumable(setup, folder)
     else:
@@ -89,10 +92,21 @@ def _check_arguments(transport: str, device: str, processes: int | None) -> None
         raise InputError(f"the transport is {transport!r}, but should be one of {listing(TRANSPORTS)}.")
     if processes is not None and processes < 1:
         raise InputError(f"processes is {processes}, but should be 1 or more.")
-    if device not in ("auto", "cpu"):
+    if transport == "docker":
+        from steadfed._launch.containers import connect
+
+        connect().close()
+    if device not in ("auto", "cpu") and (transport, device) != ("docker", "cuda"):
         from steadfed_core.devices import choose_device
 
         choose_device(device)
+
+
+def _check_needs_no_network(setup: Setup) -> None:
+    if rogue := [each.attack.kind for each in setup.strategies.values() if isinstance(each.attack, ProtocolAttack)]:
+        raise InputError(f"the attack {rogue[0]} is on the protocol, so it needs a network. Use --transport grpc.")
+    if setup.links:
+        events.warn("note", "the inprocess transport has no links, so the network block has no effect")
 
 
 def _create(setup: Setup, folder: Path) -> None:
@@ -129,6 +143,10 @@ def _launch(transport: str, setup: Setup, folder: Path, scratch: Path, device: s
         from steadfed._launch import inprocess
 
         inprocess.launch(setup, folder, scratch, device)
+    elif transport == "docker":
+        from steadfed._launch import containers
+
+        containers.launch(setup, folder, scratch, device, count)
     else:
         from steadfed._launch import processes
 

@@ -132,3 +132,18 @@ class Proxy:
         with contextlib.suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+
+
+def site_tables(folder, names):
+    rng = np.random.default_rng(0)
+    for name in names:
+        x = rng.normal(size=(60, 2))
+        lines = [f"{a},{b},{2 * a - b}" for a, b in x]
+        (folder / f"{name}.csv").write_text("\n".join(["a,b,y", *lines]))
+    return {"task": "regression", "target": "y", "columns": {"a": "number", "b": "number"}}
+
+
+def worker(processes, address, name, *arguments):
+    return processes.start(
+        "worker", "--server", address, "--data", f"{name}.csv", "--state", name, "--log", "json", *arguments
+    )

@@ -19,6 +19,7 @@ def _exit_with_parent() -> None:
 
 def main(role: str, job_file: str) -> int:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     events.log_to_stdout(as_json=True)
     text = Path(job_file).read_bytes()
     job = ServerJob.model_validate_json(text) if role == "server" else WorkerJob.model_validate_json(text)

@@ -8,6 +8,7 @@ from steadfed._roles import WorkerJob
 from steadfed_core.wire.options import Address
 from steadfed_worker.site import Site
 
+START_SECONDS = 3600.0  # every client will come, or its launcher will say why not
 _MAX_DEFAULT_PROCESSES = 8
 
 

@@ -1,18 +1,45 @@
 """The `grpc` transport: a coordinator, workers and adversaries as processes that talk over loopback."""
 
 import contextlib
+import os
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from steadfed._experiment.setup import Setup
 from steadfed._launch import jobs
-from steadfed._launch.supervisor import Supervisor
-from steadfed._roles import ServerJob
+from steadfed._launch.supervisor import Supervisor, child_environment
+from steadfed._roles import ServerJob, WorkerJob
 from steadfed_core.wire.options import Address
 
-START_SECONDS = 3600.0  # every client will come, or its launcher will say why not
+
+class _Process:
+    def __init__(self, role: str, job_file: Path, threads: int) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "steadfed._launch.child", role, str(job_file)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={"MALLOC_ARENA_MAX": "4", **os.environ, **child_environment(threads)},
+            process_group=0 if os.name == "posix" else None,  # Ctrl-C is for the launcher to handle
+        )
+
+    def lines(self) -> Iterator[bytes]:
+        assert self._process.stdout is not None
+        with self._process.stdout as output:
+            yield from output
+
+    def status(self) -> int:
+        return self._process.wait()
+
+    def end(self) -> None:
+        assert self._process.stdin is not None
+        self._process.kill()
+        self._process.wait()
+        self._process.stdin.close()
 
 
 @contextlib.contextmanager
@@ -32,15 +59,25 @@ def launch(setup: Setup, out: Path, scratch: Path, device: str, processes: int |
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(reserved_port())
         taps = [stack.enter_context(reserved_port()) for _ in attackers if setup.needs_tap]
-        supervisor = stack.enter_context(Supervisor(scratch, setup.federation.threads))
-        job = ServerJob(
-            device=device, federation=setup.federation, out=out, listen=server, wait=START_SECONDS, durable=False
+        supervisor, numbers = stack.enter_context(Supervisor()), count()
+
+        def start(role: str, job: ServerJob | WorkerJob) -> None:
+            job_file = scratch / f"job-{next(numbers)}.json"
+            job_file.write_text(job.model_dump_json(), encoding="utf-8")
+            supervisor.watch(role, _Process(role, job_file, setup.federation.threads))
+
+        serving = ServerJob(
+            device=device,
+            federation=setup.federation,
+            out=out,
+            listen=server,
+            wait=jobs.START_SECONDS,
+            durable=False,
+            status=Address("127.0.0.1", 0),
         )
-        supervisor.start("server", job.model_dump_json())
+        start("server", serving)
         for index, sites in enumerate(attackers):
-            supervisor.start(
-                "adversary", jobs.adversary_job(setup, sites, server, taps, index, device).model_dump_json()
-            )
+            start("adversary", jobs.adversary_job(setup, sites, server, taps, index, device))
         for sites in honest:
-            supervisor.start("worker", jobs.worker_job(setup, sites, server, taps, device).model_dump_json())
+            start("worker", jobs.worker_job(setup, sites, server, taps, device))
         supervisor.wait()

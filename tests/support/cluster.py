@@ -1,0 +1,64 @@
+"""An experiment over TLS as separate processes, which a test can kill and restart."""
+
+import contextlib
+import subprocess
+import sys
+from dataclasses import replace
+
+from steadfed._authority import Authority
+from steadfed._launch import jobs
+from steadfed._launch.processes import reserved_port
+from steadfed._roles import ServerJob
+from steadfed._run import _create, _summarise, load_setup
+from steadfed_core.wire.options import Address
+from support.wire import Proxy
+
+
+class Cluster(contextlib.ExitStack):
+    """The process `worker-0` reaches the coordinator through `proxy`."""
+
+    def __init__(self, processes, experiment, workers=2, keepalive=60):
+        super().__init__()
+        self._processes, folder = processes, processes.folder
+        self.setup, self.out = load_setup(experiment, {}), folder / "run"
+        _create(self.setup, self.out)
+        authority = Authority.create(folder / "authority", [])
+        sites = [replace(site, certs=folder / site.name) for site in self.setup.write_sites(folder, self.out)]
+        for site in sites:
+            authority.enrol(site.name, site.certs)
+        honest, attackers = jobs.spread(self.setup, sites, workers)
+        address = self.enter_context(reserved_port())
+        taps = [self.enter_context(reserved_port())] if self.setup.needs_tap else []
+        self.proxy = self.enter_context(contextlib.closing(Proxy(str(address))))
+        federation = self.setup.federation
+        self.jobs = {
+            "server": ServerJob(federation=federation, out=self.out, listen=address, wait=120, certs=authority.folder)
+        }
+        for index, group in enumerate(honest):
+            route = address if index else Address.parse(self.proxy.address, "")
+            self.jobs[f"worker-{index}"] = jobs.worker_job(self.setup, group, route, taps, "cpu")
+        if attackers:
+            everyone = [site for group in attackers for site in group]
+            self.jobs["adversary"] = jobs.adversary_job(self.setup, everyone, address, taps, 0, "cpu")
+        self.running = {}
+        for name, job in self.jobs.items():
+            job = job.model_copy(update={"keepalive": keepalive, "device": "cpu"})
+            (folder / f"{name}.json").write_text(job.model_dump_json())
+            self.start(name)
+
+    def start(self, name):
+        program = (sys.executable, "-m", "steadfed._launch.child")
+        self.running[name] = self._processes.start(name, f"{name}.json", program=program, stdin=subprocess.PIPE)
+
+    def crash(self, name):
+        self.running[name].kill()
+        self.start(name)
+
+    def reach(self, round_number):
+        server = self.running["server"]
+        server.until(lambda: (done := server.events("round")) and done[-1]["round"] >= round_number, 180)
+
+    def finish(self):
+        for command in self.running.values():
+            command.wait()
+        return _summarise(self.setup, self.out)

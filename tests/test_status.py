@@ -1,0 +1,55 @@
+import html
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import grpc
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.browser import rendered
+from support.experiments import server_file
+from support.wire import RawClient
+
+NAME = '<img src=x onerror="document.title=1337">'
+
+
+@pytest.fixture
+def paused(tmp_path, processes):
+    """A coordinator that waits in round 4, having rejected one client in each round before."""
+    overrides = {"rounds": 9, "evaluate_every": 1}
+    server = processes.server(server_file(tmp_path / "s.yaml", ["a", "b", NAME], overrides))
+    for name in "ab":
+        RawClient(server.address, name).join().serve(lambda task, x: x - 1 if task.round < 4 else None)
+    RawClient(server.address, NAME).join().serve(lambda _task, x: x * np.nan)
+    server.until(lambda: len(server.events("evaluation")) == 3)
+    return server
+
+
+def request(server, path, method="GET", **headers):
+    connection = HTTPConnection(urlsplit(server.event("status")["url"]).netloc)
+    connection.request(method, path, headers=headers)
+    response = connection.getresponse()
+    return response.status, response.read().decode()
+
+
+def test_health_metrics_and_the_limits_of_the_endpoint(paused):
+    with grpc.insecure_channel(paused.address) as channel:
+        answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service="steadfed.Federation"))
+    assert answer.status == health_pb2.HealthCheckResponse.SERVING
+    assert request(paused, "/healthz") == (200, "ok\n")
+    families = text_string_to_metric_families(request(paused, "/metrics")[1])
+    samples = {(sample.name, sample.labels.get("client")): sample.value for f in families for sample in f.samples}
+    assert samples["steadfed_rounds_total", None] == samples["steadfed_rejected_total", NAME] == 3
+    assert samples["steadfed_bytes_up_total", "a"] == pytest.approx(1000, abs=900)
+    assert paused.event("status")["url"].startswith("http://127.0.0.1:")
+    assert request(paused, "/", "POST")[0] == 501
+    assert request(paused, "/status.json", Host="rebound.example")[0] == 403
+
+
+def test_the_page_in_a_browser(paused, tmp_path):
+    page = rendered(paused.event("status")["url"], tmp_path)
+    assert "Round 3 of 9, 0 failed. 3 of 3 clients are connected." in page
+    assert f"<td>{html.escape(NAME, quote=False)} (not_finite)</td>" in page
+    assert "<img" not in page
