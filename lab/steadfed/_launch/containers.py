@@ -165,6 +165,7 @@ def _create(
 ) -> str:
     mounts = [docker.types.Mount(str(role.private), str(role.private), "bind", read_only=True)]
     mounts += [docker.types.Mount(str(folder), str(folder), "bind") for folder in role.writable]
+    endpoint = api.create_endpoint_config(aliases=[role.host])
     created = api.create_container(
         image,
         ["python", "-P", "-m", "steadfed._launch.child", role.role, str(role.private / "job.json")],
@@ -182,6 +183,6 @@ def _create(
             network_mode=network,
             device_requests=[docker.types.DeviceRequest(count=-1, capabilities=[["gpu"]])] if cuda else None,
         ),
-        networking_config=docker.types.NetworkingConfig({network: api.create_endpoint_config(aliases=[role.host])}),
+        networking_config=docker.types.NetworkingConfig({network: endpoint}),  # type: ignore[arg-type]
     )
     return str(created["Id"])
