@@ -35,7 +35,7 @@ UNUSED = [
 
 
 async def install_conda_packages(prefix: Path, torch: str) -> None:
-    wanted = ["python=3.12", "pip", *(["numpy", "pytorch 2.13.0 cpu_generic*"] if torch == "cpu" else [])]
+    wanted = ["python 3.12.*", "pip", *(["numpy", "pytorch ==2.13.0 cpu_generic*"] if torch == "cpu" else [])]
     records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
     with tempfile.TemporaryDirectory() as cache:
         await rattler.install(records, prefix, Path(cache), show_progress=False, alternative_target_prefix=IN_IMAGE)

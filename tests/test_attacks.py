@@ -9,8 +9,9 @@ from steadfed_byzantine.settings import Strategy
 from steadfed_core.vectors import to_bytes
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Task
-from steadfed_worker.client import Client, Workshop
+from steadfed_worker.client import Client
 from steadfed_worker.tap import Note
+from steadfed_worker.workshop import Workshop
 from support.experiments import small
 
 MARINA = {"method": {"kind": "marina", "lr": 0.2, "p": 0.5}}
@@ -20,7 +21,7 @@ class Scene:
     """One attacker in a cohort of five, a step away from the start."""
 
     def __init__(self, folder, attack, knowledge="all", overrides=None, kind=pb.MOMENTUM):
-        setup = load_setup(small({"model.head": "shared", **(overrides or {})}), {})
+        setup = load_setup(small({"model.head": "shared", "data.standardize": False, **(overrides or {})}), {})
         self.workshop = Workshop(setup.federation.plan("run"), torch.device("cpu"))
         self.site = setup.write_sites(folder, folder)[0]
         self.start = self.workshop.network.x.clone()

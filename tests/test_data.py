@@ -116,18 +116,6 @@ def test_broken_arrays_are_explained(tmp_path, arrays, message):
         load({"kind": "arrays", "path": str(tmp_path), "task": "classification", "partition": "file"})
 
 
-def test_images_are_scaled_by_channel_from_training_rows_only(tmp_path):
-    x = np.random.default_rng(0).integers(80, size=(10, 5, 6, 3), dtype=np.uint8) * np.uint8([1, 2, 3])
-    x[8:] = 255
-    np.savez(tmp_path / "a.npz", x=x, y=np.arange(10) % 2, is_train=np.arange(10) < 8)
-    schema = load(
-        {"kind": "arrays", "path": str(tmp_path), "task": "classification", "partition": "file"}
-    ).federation.data
-    assert schema.shape == [3, 5, 6]
-    np.testing.assert_allclose(schema.scaling.mean, x[:8].mean(axis=(0, 1, 2)))
-    np.testing.assert_allclose(schema.scaling.deviation, x[:8].std(axis=(0, 1, 2)))
-
-
 @pytest.mark.parametrize("kind", ["iid", "shards", "dirichlet"])
 def test_a_partition_deals_every_row_once(kind):
     def images(setup):

@@ -10,7 +10,7 @@ from steadfed_core.settings.schema import Schema
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_worker import heads, losses, methods
 from steadfed_worker.examples import Examples, Sample
-from steadfed_worker.objective import Objective
+from steadfed_worker.objective import Objective, Private
 from steadfed_worker.replica import Point
 
 CPU = torch.device("cpu")
@@ -58,9 +58,11 @@ def test_the_full_ridge_gradient_is_that_of_the_objective_with_the_head_refitted
         return squared_loss(x, head, site.train) + 0.1 * (head.coef_**2).sum() + 0.01 * x @ x
 
     x = site.network.x.clone()
-    gradient, _ = site.gradient(x, site.everything(), None)
+    gradient, _ = site.gradient(x, site.everything(None), Private())
     np.testing.assert_allclose(gradient, finite_differences(profile, x.double().numpy()), atol=1e-5)
-    assert site.evaluate(x, None, np.random.default_rng(0)).train_loss == pytest.approx(profile(x.double().numpy()))
+    assert site.evaluate(x, Private(), np.random.default_rng(0)).train_loss == pytest.approx(
+        profile(x.double().numpy())
+    )
 
 
 def test_the_minibatch_ridge_gradient_holds_the_head_of_the_other_batch_fixed():
@@ -68,7 +70,7 @@ def test_the_minibatch_ridge_gradient_holds_the_head_of_the_other_batch_fixed():
     x, sample = site.network.x.clone(), site.sample(np.random.default_rng(0))
     head = ridge(x.double().numpy(), sample.head, 0.1)
     expected = finite_differences(lambda at: squared_loss(at, head, sample.gradient), x.double().numpy())
-    np.testing.assert_allclose(site.gradient(x, sample, None)[0], expected, atol=1e-5)
+    np.testing.assert_allclose(site.gradient(x, sample, Private())[0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("rows", [3, 20])
@@ -109,7 +111,7 @@ def test_momentum_with_local_steps_and_a_norm_limit():
     site = objective("shared", method)
     x = moved = site.network.x.clone()
     for _ in range(3):
-        moved = moved - 0.05 * site.gradient(moved, site.everything(), None)[0]
+        moved = moved - 0.05 * site.gradient(moved, site.everything(None), Private())[0]
     expected = 0.6 * torch.ones_like(x) + 0.4 * (x - moved) / 0.05
     before = methods.Memory(torch.ones_like(x))
     sent, memory = methods.compute(site, pb.MOMENTUM, Point(x), before, np.random.default_rng(0))
@@ -117,28 +119,30 @@ def test_momentum_with_local_steps_and_a_norm_limit():
     torch.testing.assert_close(sent, 0.01 * expected / expected.norm())
 
 
-@pytest.mark.parametrize("head", ["shared", "ridge", "sgd"])
+@pytest.mark.parametrize("head", ["shared", "ridge", "sgd", "shrink"])
 def test_a_difference_uses_one_sample_and_one_starting_head(head):
     site = objective(head, {"kind": "marina", "lr": 0.1, "p": 0.1, "batch_size": 4})
     x, sample = site.network.x.clone(), site.sample(np.random.default_rng(3))
-    (now, fitted), (before, _) = site.gradient(x, sample, None), site.gradient(x + 0.1, sample, None)
+    (now, fitted), (before, _) = site.gradient(x, sample, Private()), site.gradient(x + 0.1, sample, Private())
     sent, memory = methods.compute(site, pb.DIFFERENCE, Point(x, x + 0.1), methods.Memory(), np.random.default_rng(3))
     assert sent.any()
     assert torch.equal(sent, now - before)
-    assert torch.equal(memory.head.weight, fitted.weight) if head == "sgd" else memory.head is None
+    assert torch.equal(memory.private.head.weight, fitted.head.weight) if head == "sgd" else memory.private.head is None
 
 
 def test_full_batch_size_replaces_the_full_gradient():
     site = objective("shared", {"kind": "marina", "lr": 0.1, "p": 0.1, "full_batch_size": 10})
     x, rows = site.network.x.clone(), site.train.batch(10, np.random.default_rng(3))
     sent, _ = methods.compute(site, pb.FULL, Point(x), methods.Memory(), np.random.default_rng(3))
-    assert torch.equal(sent, site.gradient(x, Sample(rows, rows), None)[0])
+    assert torch.equal(sent, site.gradient(x, Sample(rows, rows), Private())[0])
 
 
 def test_a_gradient_in_pieces_equals_the_whole():
     site = objective("shared", rows=40_000)
-    whole = site.network.gradient(losses.mean_loss("squared", site.network(site.train.x), site.train.y))
-    torch.testing.assert_close(site.gradient(site.network.x.clone(), site.everything(), None)[0], whole)
+    whole = site.network.gradient(
+        losses.mean_loss("squared", site.network.common(site.network.features(site.train.x)), site.train.y)
+    )
+    torch.testing.assert_close(site.gradient(site.network.x.clone(), site.everything(None), Private())[0], whole)
 
 
 def test_a_tie_goes_to_the_smallest_class():
@@ -161,4 +165,4 @@ def test_backbones_have_the_published_sizes(backbone, shape, parameters):
     data = Schema(task="classification", classes=list("0123456789"), shape=shape)
     network = Network(Model(backbone=backbone), data, 0, CPU)
     assert network.d == parameters
-    assert network(torch.zeros(2, *shape)).shape == (2, 10)
+    assert network.common(network.features(torch.zeros(2, *shape))).shape == (2, 10)

@@ -53,10 +53,11 @@ def test_honest_training_finishes_in_bounded_memory(tmp_path, processes, kind):
 
 def test_silent_attackers_neither_veto_nor_tip(tmp_path):
     attackers = [{"clients": 2, "attack": "silent"}, {"clients": 2, "attack": {"kind": "ipm", "scale": 1e6}}]
-    overrides = {"byzantine": attackers, "defence.f": 4, "cohort.deadline": 2, "rounds": 30}
+    overrides = {"byzantine": attackers, "defence.f": 2, "cohort.deadline": 2, "rounds": 30}
     result = run_small(tmp_path, overrides, "grpc").summary
+    calm = run_small(tmp_path / "calm", {"rounds": 30}).summary
     assert result["failed_rounds"] == 0
-    assert result["metric"]["mean"] > 0.8
+    assert result["metric"]["mean"] > calm["metric"]["mean"] - 0.05
     assert all(record["missing"] == ["client-05", "client-06"] for record in rounds(tmp_path)[1:])
 
 

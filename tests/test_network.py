@@ -22,7 +22,7 @@ def test_separate_roles_train_and_a_counting_proxy_agrees(tmp_path, processes):
         role.wait()
     found, log = summary(tmp_path / "run"), rounds(tmp_path / "run")
     assert found["metric"]["median"] < 0.05
-    assert set(weights(tmp_path / "a")) == {"backbone.1.weight", "head.weight"}
+    assert set(weights(tmp_path / "a")) == {"backbone.1.weight", "head.weight", "site_head.weight", "site_head.bias"}
     for index, direction in enumerate(("up", "down")):
         assert found["bytes"][direction] == sum(record[f"bytes_{direction}"] for record in log)
         for name, proxy in proxies.items():

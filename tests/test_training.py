@@ -24,7 +24,7 @@ COMPRESSIONS = {
 }
 WHOLE_VECTOR_RULES = ["geometric_median", "krum", "multi_krum", "mda", "centered_clip"]
 ATTACKS = ["alie", "ipm", "mimic", "sign_flip", "label_flip", "shift_back", "alie"]
-COMBINATIONS = list(product(["shared", "ridge", "sgd"], METHODS, COMPRESSIONS))
+COMBINATIONS = list(product(["shared", "ridge", "sgd", "shrink"], METHODS, COMPRESSIONS))
 
 
 @pytest.mark.parametrize(("head", "method", "compression"), COMBINATIONS)
@@ -77,7 +77,7 @@ def test_mse_is_in_the_targets_own_units_and_the_site_keeps_the_model_that_score
     w = weights(result.folder / "sites" / "a")
     scaled = (x[40:] - x[:40].mean(0)) / x[:40].std(0)
     features = np.maximum(scaled @ w["backbone.1.weight"].T + w["backbone.1.bias"], 0)
-    predicted = (features @ w["head.weight"][0] + w["head.bias"]) * y[:40].std() + y[:40].mean()
+    predicted = (features @ w["site_head.weight"][0] + w["site_head.bias"]) * y[:40].std() + y[:40].mean()
     assert result.summary["metric"]["mean"] == pytest.approx(((predicted - y[40:]) ** 2).mean(), rel=1e-4)
 
 

@@ -1,7 +1,6 @@
 """A client whose replies are replaced. It opens no socket; both transports drive it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,16 +8,19 @@ from torch import Tensor
 
 from steadfed_byzantine import attacks
 from steadfed_byzantine.settings import Alie, Ipm, Strategy
+from steadfed_core import scaling
 from steadfed_core.compression import Quantized, Sparse
 from steadfed_core.errors import InputError
+from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
 from steadfed_core.vectors import FLOAT32_MAX, from_bytes, to_bytes
 from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import Buffer, Reply
-from steadfed_worker.client import Client, Update, Workshop
+from steadfed_core.wire.framing import Buffer, Reply, Task
+from steadfed_worker.client import Client, Update
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.site import Site
 from steadfed_worker.tap import Note
+from steadfed_worker.workshop import Workshop
 
 _EXTRA_DRAWS = 3
 _INVENTED_ROWS = 256
@@ -26,16 +28,22 @@ _INVENTED_ROWS = 256
 
 class Attacker:
     def __init__(self, site: Site, strategy: Strategy, workshop: Workshop) -> None:
-        schema = workshop.plan.data
+        schema, flips = workshop.plan.data, strategy.attack.kind == "label_flip"
+        if flips and schema.classes is None:
+            raise InputError("label_flip needs classes, but the task is regression. Use sign_flip.")
         self.strategy = strategy
-        self.client = Client(site, workshop, lambda: _invent(schema))
+        rows = None if site.data is not None else (_invent(schema),) * 2
+        self.client = Client(site, workshop, rows, (lambda y: len(schema.classes or ()) - 1 - y) if flips else None)
         self._start = workshop.initial_x() if strategy.attack.kind == "shift_back" else None
-        if strategy.attack.kind == "label_flip":
-            if schema.classes is None:
-                raise InputError("label_flip needs classes, but the task is regression. Use sign_flip.")
-            objective = self.client.objective
-            flipped = replace(objective.train, y=len(schema.classes) - 1 - objective.train.y)
-            self.client.objective = replace(objective, train=flipped)
+
+    def work(self, task: Task) -> Update | Reply:
+        """An update is still honest; `forge` replaces it."""
+        answer = self.client.work(task)
+        if task.head.kind != pb.SUMMARY or self.strategy.summary == "honest":
+            return answer
+        assert isinstance(answer, Reply)
+        claim = np.full_like(scaling.unpack(bytes(answer.payload)), 1e30 if self.strategy.summary == "huge" else 0.0)
+        return Reply(answer.head, scaling.pack(claim))
 
     def note(self, update: Update) -> Note:
         """What it tells its accomplices."""
@@ -54,6 +62,12 @@ class Attacker:
             forged = attacks.alie(self._with_spread(self._honest(update, known), update), z)
         elif isinstance(attack, Ipm):
             forged = attacks.ipm(self._honest(update, known), attack.scale)
+        elif isinstance(attack, Plugin):
+            honest = self._honest(update, known)
+            forged = attack.call(honest, update.as_sent().double())
+            if not isinstance(forged, Tensor) or forged.shape != honest.shape[1:]:
+                raise InputError(f"{attack.name} must map an (h, d) and a (d,) tensor to a (d,) tensor.")
+            forged = forged.detach().to(honest)
         elif attack.kind == "mimic":
             forged = self._honest(update, known)[0]
         elif attack.kind == "sign_flip":
@@ -99,11 +113,11 @@ def _encode(forged: Tensor, update: Update) -> Buffer:
 
 def _invent(schema: Schema) -> Rows:
     """Noise that fits the schema, for an adversary that was given no data."""
-    rng, scaling = np.random.default_rng(0), schema.scaling
+    rng, known = np.random.default_rng(0), schema.scaling
     x = rng.normal(size=(_INVENTED_ROWS, *schema.input_shape))
-    if scaling is not None:
-        x = (x.swapaxes(1, -1) * scaling.deviation + scaling.mean).swapaxes(1, -1)
+    if known is not None:
+        x = (x.swapaxes(1, -1) * known.deviation + known.mean).swapaxes(1, -1)
     if schema.classes is not None:
         return Rows(x, rng.integers(len(schema.classes), size=len(x)))
-    mean, deviation = (0.0, 1.0) if scaling is None else (scaling.target_mean, scaling.target_deviation)
+    mean, deviation = (0.0, 1.0) if known is None else (known.target_mean, known.target_deviation)
     return Rows(x, rng.normal(mean, deviation, len(x)))

@@ -10,14 +10,16 @@ from steadfed_byzantine.board import Board
 from steadfed_byzantine.rogue import Rogue
 from steadfed_byzantine.settings import ProtocolAttack, Strategy
 from steadfed_core.runtime import ComputeThread
+from steadfed_core.settings.plugin import Plugin
 from steadfed_core.wire.framing import Reply, Task
 from steadfed_core.wire.options import Address
-from steadfed_worker.client import Update, Workshop
+from steadfed_worker.client import Update
 from steadfed_worker.connection import Responder
 from steadfed_worker.dialer import Dialling
 from steadfed_worker.host import Host
 from steadfed_worker.site import Site
 from steadfed_worker.tap import Note
+from steadfed_worker.workshop import Workshop
 
 # Without a tap nobody knows when the cohort is complete, so accomplices wait this long for each other.
 _HUDDLE_SECONDS = 0.05
@@ -29,11 +31,12 @@ class AdversaryHost(Host):
     def __init__(
         self,
         device: torch.device,
+        backbone: Plugin | None,
         strategies: Mapping[str, Strategy],
         taps: Sequence[Address] = (),
         listen: Address | None = None,
     ) -> None:
-        super().__init__(device, taps)
+        super().__init__(device, backbone, taps)
         self._strategies, self._listen = strategies, listen
         self._board = Board()
 
@@ -44,7 +47,7 @@ class AdversaryHost(Host):
     async def take_part(self, site: Site, dialling: Dialling) -> None:
         attack = self._strategies[site.name].attack
         if isinstance(attack, ProtocolAttack):
-            await Rogue(site, dialling, attack.kind, self.post).run()
+            await Rogue(site, dialling, attack.kind, self._backbone, self.post).run()
         else:
             await super().take_part(site, dialling)
 
@@ -56,7 +59,7 @@ class AdversaryHost(Host):
         attacker = Attacker(site, self._strategies[site.name], workshop)
 
         def work(task: Task) -> Reply | tuple[Update, Note]:
-            update = attacker.client.work(task)
+            update = attacker.work(task)
             return (update, attacker.note(update)) if isinstance(update, Update) else update
 
         async def respond(task: Task) -> Reply:

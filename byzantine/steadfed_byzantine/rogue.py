@@ -12,8 +12,9 @@ import torch
 
 from steadfed_core.compression import codec_for
 from steadfed_core.errors import InputError, ProtocolError
-from steadfed_core.models.network import Network
+from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
+from steadfed_core.settings.plugin import Plugin
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Reply
 from steadfed_core.wire.options import CHUNK_BYTES
@@ -22,6 +23,7 @@ from steadfed_worker.connection import Stream
 from steadfed_worker.dialer import Dialer, Dialling
 from steadfed_worker.site import Site
 from steadfed_worker.tap import Note
+from steadfed_worker.workshop import Workshop
 
 _PAUSE_SECONDS = 0.01
 _GIVE_UP_SECONDS = 10.0  # some never hear Goodbye, so all stop once the coordinator has been gone this long
@@ -31,8 +33,11 @@ _BURST = 64
 class Rogue:
     """`announce` tells colluding attackers that it was sampled, so that they do not wait for it."""
 
-    def __init__(self, site: Site, dialling: Dialling, kind: str, announce: Callable[[Note], None]) -> None:
+    def __init__(
+        self, site: Site, dialling: Dialling, kind: str, backbone: Plugin | None, announce: Callable[[Note], None]
+    ) -> None:
         self._name, self._dialer, self._kind, self._announce = site.name, Dialer(site, dialling), kind, announce
+        self._backbone = backbone
         self._rng = random.Random(site.name)
         self._plan: Plan | None = None
         self._d = self._turn = 0
@@ -60,7 +65,7 @@ class Rogue:
         """Whether the run is over."""
         plan, returning = await stream.greet(self._name), self._plan is not None
         if not returning:
-            self._plan, self._d = plan, Network(plan.model, plan.data, plan.seed, torch.device("cpu")).d
+            self._plan, self._d = plan, Workshop(plan, torch.device("cpu"), self._backbone).network.d
         await stream.ready()
         if self._kind == "never_read":
             await asyncio.sleep(_GIVE_UP_SECONDS + 3 * plan.deadline)
@@ -78,7 +83,9 @@ class Rogue:
     def _valid(self, task: pb.Task, fill: float = 0.0, extra: int = 0) -> Reply:
         assert self._plan is not None
         head = pb.Reply(round=task.round, kind=task.kind)
-        if task.kind >= pb.EVALUATE:
+        if task.kind == pb.SUMMARY:
+            head.size = summary_bytes(self._plan.data) + extra
+        elif task.kind in (pb.EVALUATE, pb.FINAL):
             head.score.train_loss = fill
             head.size = extra
         else:

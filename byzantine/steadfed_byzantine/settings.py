@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Section
+from steadfed_core.settings.plugin import Plugin
 
 
 class Alie(Section):
@@ -37,18 +38,19 @@ class ProtocolAttack(Section):
     ]
 
 
-Attack = Annotated[Alie | Ipm | PlainAttack | ProtocolAttack, BY_KIND, BARE_KIND]
+Attack = Annotated[Alie | Ipm | PlainAttack | ProtocolAttack | Plugin, BY_KIND, BARE_KIND]
 
 
 class Strategy(Section):
     attack: Attack
     knowledge: Literal["own", "colluders", "all"] = "colluders"
+    summary: Literal["honest", "huge", "tiny"] = "honest"  # what it claims of its columns' scale
 
     @property
     def colludes(self) -> bool:
         """Whether it waits to learn who else was sampled."""
-        return self.knowledge != "own" and self.attack.kind in ("alie", "ipm", "mimic", "shift_back")
+        return self.knowledge != "own" and self.attack.kind in ("alie", "ipm", "mimic", "shift_back", "custom")
 
     @property
     def reads_honest_vectors(self) -> bool:
-        return self.knowledge == "all" and self.attack.kind in ("alie", "ipm", "mimic")
+        return self.knowledge == "all" and self.attack.kind in ("alie", "ipm", "mimic", "custom")

@@ -17,7 +17,8 @@ from steadfed_core.errors import InputError, RunError
 
 FORMAT = 1
 
-Arrays = Mapping[str, NDArray[Any]]
+Array = NDArray[Any]
+Arrays = Mapping[str, Array]
 
 
 @contextlib.contextmanager

@@ -25,6 +25,14 @@ def row_norms(rows: Tensor) -> Tensor:
     return squares.sqrt()
 
 
+def rough_distances(rows: Tensor, centre: Tensor) -> Tensor:
+    """In float32, so a huge row's is infinite."""
+    squares = rows.new_zeros(len(rows))
+    for block in column_blocks(rows):
+        squares += torch.linalg.vector_norm(rows[:, block] - centre[block], dim=1).square()
+    return squares.sqrt()
+
+
 def norm(vector: Tensor) -> float:
     return float(row_norms(vector[None]))
 

@@ -1,7 +1,7 @@
 """Runs one role in this process. The command line and the launchers both describe it as a job."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.document import Document
 from steadfed_core.settings.federation import Federation
+from steadfed_core.settings.plugin import Plugin, search_in
 from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address
 from steadfed_server.folder import RunFolder
 from steadfed_server.trust import Trust
@@ -39,7 +40,22 @@ def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
             )
         federation = document.validate(Federation)
         soundness.check(federation)
+    plugins = [each for each in (federation.model.backbone, federation.defence.aggregator) if isinstance(each, Plugin)]
+    if plugins:
+        search_in(path.parent, Path())
+    check_plugins(federation, plugins)
     return federation
+
+
+def check_plugins(federation: Federation, plugins: Iterable[Plugin]) -> None:
+    """That they import, and that a custom backbone fits the data."""
+    for plugin in plugins:
+        plugin.load()
+    if isinstance(federation.model.backbone, Plugin):
+        from steadfed_core.devices import choose_device
+        from steadfed_core.models.network import Network
+
+        Network(federation.model, federation.data, federation.seed, choose_device("cpu"))
 
 
 class _Job(BaseModel):
@@ -48,6 +64,7 @@ class _Job(BaseModel):
     device: str = "auto"
     keepalive: float = KEEPALIVE_SECONDS
     status: Address | None = None
+    import_paths: list[Path] = []  # where a launcher found plug-ins
 
 
 class ServerJob(_Job):
@@ -92,6 +109,7 @@ class WorkerJob(_Job):
 
     server: Address
     sites: list[Site]
+    backbone: Plugin | None = None
     strategies: dict[str, Strategy] | None = None
     taps: list[Address] = []
     tap_vectors: bool = False
@@ -103,11 +121,11 @@ class WorkerJob(_Job):
         from steadfed_worker.host import Host
 
         if self.strategies is None:
-            host = Host(choose_device(self.device), self.taps, tap_vectors=self.tap_vectors)
+            host = Host(choose_device(self.device), self.backbone, self.taps, tap_vectors=self.tap_vectors)
         else:
             from steadfed_byzantine.host import AdversaryHost
 
-            host = AdversaryHost(choose_device(self.device), self.strategies, self.taps, self.tap_listen)
+            host = AdversaryHost(choose_device(self.device), self.backbone, self.strategies, self.taps, self.tap_listen)
 
         async def main() -> None:
             with web.serving(self.status, {}) if self.status else contextlib.nullcontext():

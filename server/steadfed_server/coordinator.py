@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
-from steadfed_core import events, storage
+from steadfed_core import events, scaling, storage
 from steadfed_core.compression import Sparse, codec_for
 from steadfed_core.errors import DivergedError, RunError
 from steadfed_core.models.network import Network
@@ -24,21 +25,24 @@ from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Task
 from steadfed_server import cohorts, methods, progress
 from steadfed_server.downlink import Downlink
-from steadfed_server.exchange import Exchange, Reason, Scores, Traffic, Updates
+from steadfed_server.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
 from steadfed_server.folder import EVALUATIONS, ROUNDS, RunFolder
 
 Record = dict[str, Any]
+
+_FAR = 3.0  # times the cohort's median distance from the aggregate
 
 
 class Coordinator:
     def __init__(self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool) -> None:
         self.federation = federation
-        self.plan = federation.plan(run_id=derive(folder.secret, "run")[:8].hex())
         self.on_round: Callable[[Record, float | None], object] = lambda _record, _median: None
         self._folder, self._secret = folder, folder.secret
         self._device, self._durable = device, durable
         network = Network(federation.model, federation.data, federation.seed, device)
+        self.plan = federation.plan(derive(folder.secret, "run")[:8].hex(), network.fingerprint)
         self.d = network.d
+        self._know_scaling: set[str] = set()
         self._shapes = {name: view.shape for name, view in network.named(network.x).items()}
         self.progress = progress.load(folder.state, federation.names, device) or progress.Progress.initial(
             methods.State.initial(network.x, federation), federation.names
@@ -58,7 +62,9 @@ class Coordinator:
         for number in range(self.progress.round + 1, self.federation.rounds + 1):
             began, traffic, evaluation = time.perf_counter(), Traffic(), None
             try:
+                rejected = yield from self._agree_on_scaling(traffic)
                 record = yield from self._train(number, traffic)
+                record["rejected"] = rejected | record["rejected"]
                 if number % every == 0 or number == self.federation.rounds:
                     evaluation = yield from self._evaluate(number, traffic, record)
             except DivergedError as error:
@@ -68,6 +74,27 @@ class Coordinator:
                 ) from None
             record |= {**_byte_counts(traffic), "seconds": time.perf_counter() - began}
             self._commit(record, evaluation, traffic)
+
+    def _agree_on_scaling(self, traffic: Traffic) -> Generator[Exchange, None, dict[str, Reason]]:
+        """Once, before the first round. Returns who was rejected."""
+        federation, rejected = self.federation, dict[str, Reason]()
+        while federation.data.awaits_scaling and self.progress.scaling is None:
+            exchange = Summaries(federation.names, scaling.summary_bytes(federation.data))
+            yield exchange
+            progress.add_traffic(traffic, exchange.traffic)
+            rejected |= exchange.rejected
+            names = [name for name in federation.names if name in exchange.accepted]
+            if len(names) >= exchange.quorum:
+                # Even an undefended run should not lose its scale to a fifth of the sites.
+                f = max(federation.full_stage().f, -(-len(names) // 5))
+                self.progress.scaling = scaling.combine(
+                    np.stack([scaling.unpack(exchange.payloads[n]) for n in names]), f
+                )
+            elif len(names) + len(exchange.pending) < exchange.quorum:
+                raise RunError("most clients sent an invalid summary of their data, so it cannot be standardised.")
+            else:
+                events.warn("waiting", f"only {len(names)} clients have summarised their data; asking again")
+        return rejected
 
     def _train(self, number: int, traffic: Traffic) -> Generator[Exchange, None, Record]:
         federation, state = self.federation, self.progress.state
@@ -86,6 +113,7 @@ class Coordinator:
             "missing": exchange.missing,
             "rejected": dict(sorted(exchange.rejected.items())),
             "clipped": [],
+            "far": [],
             "radius": None,
             "failed": len(exchange.accepted) < stage.quorum,
         }
@@ -100,7 +128,9 @@ class Coordinator:
         self.progress.last_accepted |= dict.fromkeys(names, number)
         self._downlink.advance(step.state, seeds[cohort[0]], mask)
         clipped = [name for name, was in zip(names, step.clipped, strict=True) if was]
-        return record | {"clipped": clipped, "radius": step.radius}
+        limit = _FAR * statistics.median_low(step.distances)
+        far = [name for name, distance in zip(names, step.distances, strict=True) if distance > limit > 0]
+        return record | {"clipped": clipped, "far": far, "radius": step.radius}
 
     def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, Record]:
         federation = self.federation
@@ -125,7 +155,12 @@ class Coordinator:
     def _task_maker(self, number: int, kind: pb.Kind, seeds: dict[str, int]) -> Callable[[str, bool], Task]:
         def make(name: str, whole: bool) -> Task:
             model, payload = self._downlink.model_for(name, kind, whole=whole)
+            agreed = self.progress.scaling
+            with_scaling = agreed is not None and (whole or name not in self._know_scaling)
+            if agreed is not None and with_scaling:
+                payload = [scaling.pack(agreed), *payload]
             head = pb.Task(
+                scaling=with_scaling,
                 round=number,
                 kind=kind,
                 last_accepted=self.progress.last_accepted[name],
@@ -141,6 +176,7 @@ class Coordinator:
         progress.add_traffic(traffic, exchange.traffic)
         for name in exchange.accepted:
             self._downlink.confirm(name)
+        self._know_scaling |= exchange.accepted
         # One cohort may be mostly attackers; most of the roster cannot be.
         broken = self.progress.not_finite
         broken -= exchange.accepted
@@ -195,7 +231,8 @@ class Coordinator:
         weights = {
             name: piece.view(shape).numpy() for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
         }
-        storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": self.plan.plain()})
+        plan = self.plan if done.scaling is None else self.plan.with_scaling(scaling.as_scaling(done.scaling))
+        storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": plan.plain()})
         claims, counts = folder.last(EVALUATIONS), _byte_counts(done.traffic)
         summary = {
             "rounds": done.round,

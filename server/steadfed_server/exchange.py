@@ -10,6 +10,7 @@ from enum import StrEnum
 import torch
 from torch import Tensor
 
+from steadfed_core import scaling
 from steadfed_core.compression import Codec
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Buffer, Reply, Task
@@ -76,7 +77,7 @@ class Exchange:
 
     def _misplaced(self, name: str, head: pb.Reply) -> Reason | None:
         if (head.round, head.kind) != (self.round, self.kind):
-            earlier = head.round < self.round or (head.round == self.round and self.kind >= pb.EVALUATE)
+            earlier = head.round < self.round or (head.round == self.round and self.kind in (pb.EVALUATE, pb.FINAL))
             return Reason.LATE if earlier else Reason.UNSOLICITED
         if name not in self._members:
             return Reason.UNSOLICITED
@@ -169,3 +170,20 @@ class Scores(Exchange):
             self.settle(name, None)
         else:
             self.settle(name, Reason.BAD_SCORE)
+
+
+class Summaries(Exchange):
+    def __init__(self, roster: list[str], size: int) -> None:
+        super().__init__(0, pb.SUMMARY, roster, len(roster) // 2 + 1, lambda *_: Task(pb.Task(kind=pb.SUMMARY)))
+        self._size = size
+        self.payloads: dict[str, bytearray] = {}
+
+    @property
+    def reply_size(self) -> int:
+        return self._size
+
+    def write(self, name: str, offset: int, data: Buffer) -> None:
+        self.payloads.setdefault(name, bytearray())[offset:] = data
+
+    def finish(self, name: str, head: pb.Reply) -> None:
+        self.settle(name, None if scaling.is_valid(scaling.unpack(self.payloads[name])) else Reason.NOT_FINITE)

@@ -18,7 +18,7 @@ from steadfed_core.defences.pipeline import defend
 from steadfed_core.errors import DivergedError
 from steadfed_core.settings.federation import Federation, Stage
 from steadfed_core.settings.method import Marina, NoCompression, RandK
-from steadfed_core.vectors import clip_rows_, descend, norm, row_norms
+from steadfed_core.vectors import clip_rows_, descend, norm, rough_distances, row_norms
 from steadfed_core.wire import federation_pb2 as pb
 
 NORM_WINDOW = 9
@@ -47,6 +47,7 @@ class Step:
     state: State
     radius: float | None
     clipped: list[bool]
+    distances: list[float]  # from each reply, once clipped, to the aggregate
 
 
 def next_kind(federation: Federation, state: State, coin: float) -> pb.Kind:
@@ -98,6 +99,7 @@ def advance(
     adds_to_g = around_g or kind == pb.DIFFERENCE
     start = None if adds_to_g else state.g if mask is None else state.g[mask]
     g = defend(vectors, pre=stage.pre, aggregator=stage.aggregator, f=stage.f, rng=rng, start=start)
+    distances = rough_distances(replies, g).tolist()
     if mask is not None:
         g = torch.zeros_like(state.g).index_copy_(0, mask, g)
     if adds_to_g:
@@ -110,7 +112,7 @@ def advance(
         after = replace(after, previous=state.x, full_norm=state.full_norm if kind == pb.DIFFERENCE else norm(g))
     elif compressed and norms is not None:
         after = replace(after, recent_norms=_recent_norms(federation, state, kind, norms))
-    return Step(after, radius, clipped)
+    return Step(after, radius, clipped, distances)
 
 
 def _recent_norms(federation: Federation, state: State, kind: pb.Kind, norms: Tensor) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ import torch
 
 from steadfed_core import events, storage
 from steadfed_core.errors import InputError
+from steadfed_core.scaling import Summary
 from steadfed_server.exchange import Traffic
 from steadfed_server.methods import State
 
@@ -23,6 +24,7 @@ class Progress:
     failed_rounds: int = 0
     seconds: float = 0.0
     not_finite: set[str] = field(default_factory=set)  # clients whose latest reply was not finite
+    scaling: Summary | None = None
     log_sizes: dict[str, int] = field(default_factory=dict)
 
     @classmethod
@@ -45,6 +47,8 @@ def save(folder: Path, progress: Progress, *, durable: bool) -> None:
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
     arrays["last_accepted"] = np.array(list(progress.last_accepted.values()), dtype=np.int64)
     arrays["traffic"] = np.array(list(progress.traffic.values()), dtype=np.int64)
+    if progress.scaling is not None:
+        arrays["scaling"] = progress.scaling
     facts = {
         "round": progress.round,
         "failed_rounds": progress.failed_rounds,
@@ -84,6 +88,7 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
             facts["failed_rounds"],
             facts["seconds"],
             set(facts["not_finite"]),
+            arrays.get("scaling"),
             facts["log_sizes"],
         )
     if damage:

@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from steadfed_core.errors import ProtocolError
+from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import VERSION, frames, parse, read_payload
@@ -29,7 +30,7 @@ class Sessions:
         self._welcome = list(frames(pb.Down(welcome=pb.Welcome(version=VERSION, size=len(text))), [text]))
         # No reply is longer than an uncompressed one. The margin lets one that is merely
         # of the wrong length be rejected without ending the stream.
-        self._largest = 8 * d + 1024
+        self._largest = 8 * d + summary_bytes(plan.data) + 1024
 
     async def serve(self, _requests: AsyncIterator[bytes], context: Context) -> None:
         try:

@@ -61,7 +61,7 @@ def server_file(path, names, overrides=None):
     values = {
         "rounds": 4,
         "roster": list(names),
-        "schema": {"task": "regression", "shape": [4]},
+        "schema": {"task": "regression", "shape": [4], "standardize": False},
         "model": {"backbone": "identity", "head": {"kind": "shared", "bias": False}},
         "method": {"kind": "momentum", "lr": 0.1, "beta": 0.0},
         "defence": {"f": 1, "aggregator": "median"},

@@ -140,7 +140,7 @@ def site_tables(folder, names):
         x = rng.normal(size=(60, 2))
         lines = [f"{a},{b},{2 * a - b}" for a, b in x]
         (folder / f"{name}.csv").write_text("\n".join(["a,b,y", *lines]))
-    return {"task": "regression", "target": "y", "columns": {"a": "number", "b": "number"}}
+    return {"task": "regression", "target": "y", "columns": {"a": "number", "b": "number"}, "standardize": False}
 
 
 def worker(processes, address, name, *arguments):

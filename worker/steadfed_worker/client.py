@@ -1,28 +1,26 @@
 """One client: turns a task into a reply. It opens no socket; both transports drive it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from steadfed_core import scaling
 from steadfed_core.compression import Codec, Sparse, codec_for
 from steadfed_core.errors import ProtocolError
-from steadfed_core.models.network import Network
 from steadfed_core.randomness import derive_seed, generator
 from steadfed_core.settings.federation import Plan
 from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import Buffer, Reply, Task
+from steadfed_core.wire.framing import Buffer, Reply, Task, split_payload
 from steadfed_worker import methods
-from steadfed_worker.data.rows import Rows
-from steadfed_worker.data.site import read_site, split
-from steadfed_worker.examples import Examples
 from steadfed_worker.folder import SiteFolder
 from steadfed_worker.objective import Objective
 from steadfed_worker.replica import Point, Replica
 from steadfed_worker.site import Site
+from steadfed_worker.site_model import SiteModel
+from steadfed_worker.workshop import Split, Workshop
 
 _KINDS = {
     "momentum": (pb.OPENING, pb.MOMENTUM, pb.EVALUATE, pb.FINAL),
@@ -55,46 +53,57 @@ class Update:
         return self.codec.decode(np.frombuffer(self.payload, np.uint8).copy(), self.vector.device)
 
 
-class Workshop:
-    """What the clients of one process share: the plan, one network, and files that several of them read."""
-
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self.plan, self.device = plan, device
-        self.network = Network(plan.model, plan.data, plan.seed, device)
-        self._loaded: dict[object, tuple[Examples, Examples]] = {}
-
-    def initial_x(self) -> Tensor:
-        return Network(self.plan.model, self.plan.data, self.plan.seed, self.device).x
-
-    def examples(self, site: Site, secret: bytes, invent: Callable[[], Rows] | None) -> tuple[Examples, Examples]:
-        if site.data in self._loaded:
-            return self._loaded[site.data]
-        if site.data is not None:
-            rows = read_site(site.data, self.plan.data)
-        else:
-            assert invent is not None
-            rows = invent()
-        train, test = (Examples.of(part, self.plan.data, self.device) for part in split(rows, self.plan.data, secret))
-        if rows.is_train is not None:
-            self._loaded[site.data] = train, test
-        return train, test
-
-
 class Client:
-    def __init__(self, site: Site, workshop: Workshop, invent: Callable[[], Rows] | None = None) -> None:
+    """`rows` stand in for the site's file; `relabel` changes its training labels. Both are for attackers."""
+
+    def __init__(
+        self,
+        site: Site,
+        workshop: Workshop,
+        rows: Split | None = None,
+        relabel: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
         plan, device = workshop.plan, workshop.device
-        self.name, self.plan = site.name, plan
+        self.name, self.plan, self._workshop, self._relabel = site.name, plan, workshop, relabel
         self._folder = SiteFolder(site.state, site.name, plan, device, secret=site.secret, durable=site.durable)
-        self.objective = Objective(plan, workshop.network, *workshop.examples(site, self._folder.secret, invent))
+        if rows is None:
+            assert site.data is not None
+            rows = workshop.rows(site.data, site.loader, self._folder.secret)
+        self._rows = rows
         self._replica = Replica(plan, workshop.network.d, device)
+        self.objective: Objective | None = None  # once the scaling is known
+        if not plan.data.awaits_scaling:
+            self._adopt(plan)
+
+    def _adopt(self, plan: Plan) -> None:
+        train, test = self._workshop.examples(self._rows, plan.data)
+        if self._relabel is not None:
+            train = replace(train, y=self._relabel(train.y))
+        self.objective = Objective(plan, self._workshop.network, train, test)
+
+    def _summarise(self, task: pb.Task) -> Reply:
+        train = self._rows[0]
+        payload = scaling.pack(scaling.summarise(train.x, train.y if self.plan.data.classes is None else None))
+        return Reply(pb.Reply(round=task.round, kind=task.kind, size=len(payload)), payload)
+
+    def _take_scaling(self, task: Task) -> Task:
+        """The task without the scaling at the start of its payload."""
+        size = scaling.summary_bytes(self.plan.data)
+        front, rest = split_payload(task.payload, size)
+        if len(front) != size or not scaling.is_valid(combined := scaling.unpack(front)) or combined[1].min() <= 0:
+            raise ProtocolError("a task's scaling is not valid")
+        self._adopt(self.plan.with_scaling(scaling.as_scaling(combined)))
+        return Task(task.head, rest)
 
     def work(self, task: Task) -> Update | Reply:
         """A repeated task gets the same answer. A reply that needs no vector is returned ready."""
         head = task.head
+        if head.kind == pb.SUMMARY:
+            return self._summarise(head)
         if head.kind not in _KINDS[self.plan.method.kind]:
             raise ProtocolError(f"{self.plan.method.kind} has no task of kind {head.kind}")
-        point = self._replica.update(task)
-        if point is None:
+        point = self._replica.update(self._take_scaling(task) if head.scaling else task)
+        if point is None or self.objective is None:
             return Reply(pb.Reply(round=head.round, kind=head.kind, resend=True))
         if head.kind in (pb.EVALUATE, pb.FINAL):
             return self._evaluate(head, point)
@@ -104,6 +113,7 @@ class Client:
 
     def draw(self, task: pb.Task, point: Point, purpose: str) -> tuple[Update, methods.Memory]:
         """Changes nothing. Another `purpose` gives other batches."""
+        assert self.objective is not None
         secret, memory = self._folder.secret, self._folder.recall(task.last_accepted)
         rng = generator(secret, purpose, task.round)
         vector, memory = methods.compute(self.objective, task.kind, point, memory, rng)
@@ -111,9 +121,10 @@ class Client:
         return Update(task, point, vector, codec, derive_seed(secret, purpose, "rounding", task.round)), memory
 
     def _evaluate(self, task: pb.Task, point: Point) -> Reply:
-        start = self._folder.recall(task.last_accepted).head
+        assert self.objective is not None
+        start = self._folder.recall(task.last_accepted).private
         result = self.objective.evaluate(point.x, start, generator(self._folder.secret, "refit", task.round))
         if task.kind == pb.FINAL and np.isfinite(result.train_loss):
-            self._folder.save_model(self.objective.network.named(point.x), result.head)
+            self._folder.save_model(SiteModel(self.objective.plan, self.objective.network, result.head))
         score = pb.Score(metric=result.metric, train_loss=result.train_loss)
         return Reply(pb.Reply(round=task.round, kind=task.kind, score=score))

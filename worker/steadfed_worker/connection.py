@@ -12,14 +12,15 @@ from pydantic import ValidationError
 
 from steadfed_core import events
 from steadfed_core.errors import InputError, ProtocolError, RunError
+from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import VERSION, Reply, Task, frames, parse, read_whole
 from steadfed_core.wire.streams import STREAM_ERRORS, Call, StreamEndedError, read_frame
 from steadfed_worker.diagnosis import diagnose
 from steadfed_worker.dialer import Dialer, Dialling
-from steadfed_worker.folder import MODEL
 from steadfed_worker.site import Site
+from steadfed_worker.site_model import MODEL
 
 _MAX_PLAN_BYTES = 2**26
 _MAX_PAUSE_SECONDS = 2.0
@@ -42,6 +43,7 @@ class Stream:
 
     def __init__(self, call: Call) -> None:
         self.call = call
+        self._scaling_bytes = 0
 
     async def read(self) -> pb.Down:
         return parse(pb.Down, await read_frame(self.call))
@@ -58,11 +60,13 @@ class Stream:
         if frame.WhichOneof("head") != "welcome" or frame.welcome.size > _MAX_PLAN_BYTES:
             raise ProtocolError("Welcome must follow Hello")
         try:
-            return Plan.model_validate_json(b"".join(await read_whole(frame, frame.welcome.size, self.read)))
+            plan = Plan.model_validate_json(b"".join(await read_whole(frame, frame.welcome.size, self.read)))
         except ValidationError:
             raise InputError(
                 "this worker does not understand the coordinator's settings. Install the same release on both."
             ) from None
+        self._scaling_bytes = summary_bytes(plan.data)
+        return plan
 
     async def ready(self) -> None:
         await self.write(frames(pb.Up(ready=pb.Ready())))
@@ -74,7 +78,7 @@ class Stream:
             if frame.goodbye.error:
                 raise RunError(f"the coordinator stopped: {frame.goodbye.error}")
             return None
-        if frame.WhichOneof("head") != "task" or frame.task.size > 8 * d:
+        if frame.WhichOneof("head") != "task" or frame.task.size > 8 * d + self._scaling_bytes:
             raise ProtocolError("only tasks that fit the model, and Goodbye, may follow Ready")
         head = pb.Task()
         head.CopyFrom(frame.task)  # so that it does not keep the frame's data alive

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfed_core.scaling import scaled_inputs
 from steadfed_core.settings.schema import Schema
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.data.site import scaled_inputs
 
 _IMAGES_AT_ONCE = 128
 _ROWS_AT_ONCE = 16384
@@ -34,9 +34,11 @@ class Examples:
 
     def pieces(self) -> Iterator["Examples"]:
         """Parts whose activations fit in memory."""
-        size = _IMAGES_AT_ONCE if self.x.ndim > 2 else _ROWS_AT_ONCE
-        for start in range(0, len(self), size):
-            yield Examples(self.x[start : start + size], self.y[start : start + size])
+        count = -(-len(self) // (_IMAGES_AT_ONCE if self.x.ndim > 2 else _ROWS_AT_ONCE))
+        if count <= 1:
+            yield self
+        else:
+            yield from map(Examples, self.x.tensor_split(count), self.y.tensor_split(count))
 
     def batch(self, size: int, rng: np.random.Generator) -> "Examples":
         if size >= len(self):
@@ -63,3 +65,4 @@ class Sample:
 
     head: Examples
     gradient: Examples
+    noise: int = 0  # seeds dropout

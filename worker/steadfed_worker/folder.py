@@ -4,15 +4,14 @@ import secrets
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from steadfed_core import events, storage
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Plan
 from steadfed_worker.heads import Head
 from steadfed_worker.methods import Memory
-
-MODEL = "model.safetensors"
+from steadfed_worker.objective import Private
+from steadfed_worker.site_model import SiteModel
 
 
 class SiteFolder:
@@ -44,8 +43,8 @@ class SiteFolder:
         return self._in_memory[accepted]
 
     def _read(self, accepted: int) -> Memory:
-        if self._plan.method.kind == "marina" and self._plan.model.head.kind != "sgd":
-            return Memory()
+        if self._plan.method.kind == "marina" and self._plan.model.head.kind != "sgd" and accepted not in self._on_disk:
+            return Memory()  # it may have had nothing to keep
         path = storage.checkpoint_path(self._path, accepted)
         if accepted not in self._on_disk:
             events.warn("lost", f"{path} is missing, so {self._name} starts its momentum and head afresh")
@@ -56,29 +55,27 @@ class SiteFolder:
             raise InputError(f"{error} Restore it, or delete it to go on with a fresh momentum and head.") from None
         found = {name: torch.tensor(array, device=self._device) for name, array in arrays.items()}
         head = Head(found["head.weight"].T.contiguous(), found["head.bias"]) if "head.weight" in found else None
-        return Memory(found.get("momentum"), head)
+        buffers = {name.removeprefix("buffer."): value for name, value in found.items() if name.startswith("buffer.")}
+        return Memory(found.get("momentum"), Private(head, buffers))
 
     def remember(self, accepted: int, round_number: int, memory: Memory) -> None:
         """`memory` follows from that of round `accepted`. Any other after `accepted` is rolled back."""
         self._in_memory = {accepted: self.recall(accepted), round_number: memory}
-        tensors = _head_tensors(memory.head) | ({} if memory.momentum is None else {"momentum": memory.momentum})
+        tensors = {f"buffer.{name}": buffer for name, buffer in memory.private.buffers.items()}
+        if (head := memory.private.head) is not None:
+            tensors |= {"head.weight": head.weight.T, "head.bias": head.bias}
+        if memory.momentum is not None:
+            tensors["momentum"] = memory.momentum
         if not tensors:
             return
-        self._write(storage.checkpoint_path(self._path, round_number), tensors, {"round": round_number})
+        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        path = storage.checkpoint_path(self._path, round_number)
+        storage.write_tensors(path, arrays, {"round": round_number}, durable=self._durable)
         # One older than `accepted` stays, in case the coordinator has to go back a checkpoint.
         keep = {round_number, *sorted(number for number in self._on_disk if number <= accepted)[-2:]}
         for number in self._on_disk - keep:
             storage.checkpoint_path(self._path, number).unlink(missing_ok=True)
         self._on_disk = keep
 
-    def save_model(self, weights: dict[str, Tensor], head: Head | None) -> None:
-        self._write(self._path / MODEL, weights | _head_tensors(head), {"plan": self._plan.plain()})
-
-    def _write(self, path: Path, tensors: dict[str, Tensor], facts: dict[str, object]) -> None:
-        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        storage.write_tensors(path, arrays, facts, durable=self._durable)
-
-
-def _head_tensors(head: Head | None) -> dict[str, Tensor]:
-    """Laid out as a shared head is, like torch.nn.Linear."""
-    return {} if head is None else {"head.weight": head.weight.T, "head.bias": head.bias}
+    def save_model(self, model: SiteModel) -> None:
+        model.save(self._path, durable=self._durable)

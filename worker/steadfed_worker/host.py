@@ -9,20 +9,24 @@ import torch
 from steadfed_core.errors import InputError
 from steadfed_core.runtime import ComputeThread
 from steadfed_core.settings.federation import Plan
+from steadfed_core.settings.plugin import Plugin
 from steadfed_core.wire.framing import Reply, Task
 from steadfed_core.wire.options import Address
-from steadfed_worker.client import Client, Update, Workshop
+from steadfed_worker.client import Client, Update
 from steadfed_worker.connection import Connection, Responder
 from steadfed_worker.dialer import Dialling
 from steadfed_worker.site import Site
 from steadfed_worker.tap import Note, Tap
+from steadfed_worker.workshop import Workshop
 
 
 class Host:
     """`taps` are the lab's listeners; `tap_vectors` also gives them this host's updates."""
 
-    def __init__(self, device: torch.device, taps: Sequence[Address] = (), *, tap_vectors: bool = False) -> None:
-        self._device = device
+    def __init__(
+        self, device: torch.device, backbone: Plugin | None, taps: Sequence[Address], *, tap_vectors: bool = False
+    ) -> None:
+        self._device, self._backbone = device, backbone
         self._taps = [Tap(address) for address in taps]
         self._tap_vectors = tap_vectors
         self._stack = contextlib.ExitStack()
@@ -50,8 +54,8 @@ class Host:
 
         def build() -> Responder:
             if self._workshop is None:
-                self._workshop = Workshop(plan, self._device)
-            if self._workshop.plan != plan:
+                self._workshop = Workshop(plan, self._device, self._backbone)
+            if self._workshop.plan.run_id != plan.run_id:
                 raise InputError(f"the coordinator now leads another run. Restart {site.name} with a new --state.")
             return self.responder(site, self._workshop, thread)
 

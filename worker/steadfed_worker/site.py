@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from steadfed_core.settings.link import LinkProfile
+from steadfed_core.settings.plugin import Plugin
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Site:
     durable: bool = True
     certs: Path | None = None
     link: LinkProfile | None = None
+    loader: Plugin | None = None
 
 
 def site_name(path: Path) -> str:

@@ -112,6 +112,10 @@ class Cloud:
         distances: Matrix = np.sqrt(np.maximum((offsets @ self.basis.gram * offsets).sum(axis=1), 0.0))
         return distances
 
+    def rows(self) -> Tensor:
+        """The points themselves, in new memory."""
+        return torch.stack([self.vector(point) for point in self.weights]) if self.mixed else self.basis.rows.clone()
+
     def vector(self, point: Matrix) -> Tensor:
         return self.moved_to(point[None]).per_coordinate(lambda block: block[0])
 

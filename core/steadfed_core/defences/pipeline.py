@@ -19,6 +19,7 @@ from steadfed_core.settings.defence import (
     describe,
     vectors_needed,
 )
+from steadfed_core.settings.plugin import Plugin
 
 
 def defend(
@@ -48,6 +49,12 @@ def defend(
 
 
 def _apply(aggregator: Aggregator, cloud: Cloud, f: int) -> Tensor:
+    if isinstance(aggregator, Plugin):
+        rows = cloud.rows()
+        result = aggregator.call(rows, f)
+        if not isinstance(result, Tensor) or result.shape != rows.shape[1:]:
+            raise InputError(f"{aggregator.name} must map an (n, d) tensor and f to a (d,) tensor.")
+        return result.detach().to(rows, copy=True)
     if isinstance(aggregator, GeometricMedian):
         return rules.geometric_median(cloud, aggregator.iterations, aggregator.smoothing)
     if isinstance(aggregator, CenteredClip):

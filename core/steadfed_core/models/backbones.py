@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
+from steadfed_core.models.custom import build_custom
 from steadfed_core.settings.model import Backbone, Cnn, Identity, Linear, Mlp, MnistCnn, ResNet18
+from steadfed_core.settings.plugin import Plugin
 
 
 def build_backbone(settings: Backbone, shape: Sequence[int]) -> tuple[nn.Module, int]:
@@ -17,12 +20,21 @@ def build_backbone(settings: Backbone, shape: Sequence[int]) -> tuple[nn.Module,
             return nn.Flatten(), inputs
         case Linear():
             return nn.Sequential(nn.Flatten(), nn.Linear(inputs, settings.width, bias=False)), settings.width
+        case Plugin():
+            return build_custom(settings, shape)
+        case Mlp(skip=True):
+            return _WithInput(*_dense(inputs, settings.widths)), inputs + settings.widths[-1]
         case Mlp():
             return nn.Sequential(*_dense(inputs, settings.widths)), settings.widths[-1]
         case Cnn() | MnistCnn():
             return _cnn(settings, shape), settings.widths[-1]
         case ResNet18():
             return _resnet18(shape[0], settings.norm), 512
+
+
+class _WithInput(nn.Sequential):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([inputs.flatten(1), super().forward(inputs)], dim=1)  # type: ignore[no-untyped-call]
 
 
 def _dense(inputs: int, widths: Sequence[int]) -> list[nn.Module]:

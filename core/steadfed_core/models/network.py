@@ -1,32 +1,45 @@
 """The shared part of a model, seen as one flat vector `x`."""
 
-from collections import OrderedDict
+import contextlib
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
+from steadfed_core.errors import InputError
 from steadfed_core.models.backbones import build_backbone
-from steadfed_core.settings.model import Model, SharedHead
+from steadfed_core.models.custom import LocalState, fingerprint
+from steadfed_core.settings.model import Model, SharedHead, ShrinkHead
+from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
 
 
 class Network:
-    """The backbone, followed by the head if that is shared. Its parameters are views of `x`.
+    """The backbone, and the common head if there is one. Its trainable parameters are views of `x`.
 
-    It holds nothing of a client's, so the clients of one process take turns with one instance.
+    The clients of one process take turns with one instance. Tied parameters appear in `x` once,
+    and frozen ones not at all.
     """
 
     def __init__(self, model: Model, data: Schema, seed: int, device: torch.device) -> None:
         self.device = device
         self.outputs = 1 if data.classes is None or model.loss == "logistic" else len(data.classes)
+        self.common: nn.Linear | None = None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            backbone, self.width = build_backbone(model.backbone, data.input_shape)
-            parts = OrderedDict(backbone=backbone)
+            self.backbone, self.width = build_backbone(model.backbone, data.input_shape)
             if isinstance(model.head, SharedHead):
-                parts["head"] = nn.Linear(self.width, self.outputs, bias=model.head.bias)
-        self.module = nn.Sequential(parts).to(device)
+                self.common = nn.Linear(self.width, self.outputs, bias=model.head.bias)
+            elif isinstance(model.head, ShrinkHead):
+                self.common = nn.Linear(self.width, self.outputs)
+        self.module = nn.ModuleDict({"backbone": self.backbone} | ({"head": self.common} if self.common else {}))
+        self.plugin = model.backbone if isinstance(model.backbone, Plugin) else None
+        self.fingerprint = fingerprint(self.module) if self.plugin else None
+        self.module.to(device).eval()
+        self.local = LocalState(self.module, device) if self.plugin else None
         self._parameters = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
+        if not self._parameters:
+            raise InputError("the backbone has no trainable parameter, so nothing is shared. Unfreeze some.")
         self.x = torch.cat([p.detach().reshape(-1) for p in self._parameters.values()])
         for name, view in self.named(self.x).items():
             self._parameters[name].data = view
@@ -43,10 +56,26 @@ class Network:
         pieces = x.split([p.numel() for p in self._parameters.values()])
         return {name: piece.view(p.shape) for (name, p), piece in zip(self._parameters.items(), pieces, strict=True)}
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        """Scores if the head is shared, and otherwise features."""
-        outputs: Tensor = self.module(inputs)
-        return outputs
+    def tensors(self) -> dict[str, Tensor]:
+        """Everything that defines it now, frozen parameters and buffers included."""
+        return {
+            name: tensor.detach() for name, tensor in (*self.module.named_parameters(), *self.module.named_buffers())
+        }
+
+    def features(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor
+        if self.plugin is None:
+            outputs = self.backbone(inputs)
+            return outputs
+        with self.plugin.blamed():
+            outputs = self.backbone(inputs.clone())  # it may write to its input
+        return outputs.flatten(1)
+
+    @contextlib.contextmanager
+    def training(self, noise: int, rows: int) -> Iterator[None]:
+        """Outside this, dropout is off and BatchNorm uses its stored statistics."""
+        with self.local.training(noise, rows) if self.local else contextlib.nullcontext():
+            yield
 
     def gradient(self, loss: Tensor) -> Tensor:
         pieces = torch.autograd.grad(loss, list(self._parameters.values()), materialize_grads=True)

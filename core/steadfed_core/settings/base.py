@@ -11,9 +11,18 @@ Count = Annotated[int, Field(ge=1, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, le=1e30)]
 NonNegative = Annotated[float, Field(ge=0, le=1e30)]
 
-# A choice among variants is a mapping with a `kind`; a bare word stands for {kind: word}.
+
+def _expand_kind(value: Any) -> Any:
+    """A bare word stands for {kind: word}, and a kind with a colon names a plug-in."""
+    value = {"kind": value} if isinstance(value, str) else value
+    if isinstance(value, dict) and ":" in str(value.get("kind")):
+        return value | {"kind": "custom", "name": value["kind"]}
+    return value
+
+
+# A choice among variants is a mapping with a `kind`.
 BY_KIND = Field(discriminator="kind")
-BARE_KIND = BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)
+BARE_KIND = BeforeValidator(_expand_kind)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

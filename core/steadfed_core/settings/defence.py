@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
+from steadfed_core.settings.plugin import Plugin
 
 # MDA searches 2^f subsets: a fraction of a second at this f, and twice as long for each one more.
 MDA_MAX_F = 16
@@ -38,7 +39,7 @@ class Bucketing(Section):
     size: Count = 2
 
 
-Aggregator = Annotated[PlainRule | GeometricMedian | CenteredClip, BY_KIND, BARE_KIND]
+Aggregator = Annotated[PlainRule | GeometricMedian | CenteredClip | Plugin, BY_KIND, BARE_KIND]
 Pre = Annotated[PlainPre | Bucketing, BY_KIND, BARE_KIND]
 
 
@@ -60,4 +61,5 @@ def vectors_needed(pre: Sequence[Pre], aggregator: Aggregator, f: int) -> int:
 
 def describe(pre: Sequence[Pre], aggregator: Aggregator) -> str:
     steps = [f"bucketing by {step.size}" if isinstance(step, Bucketing) else step.kind for step in pre]
-    return f"{aggregator.kind} after {' and '.join(steps)}" if steps else aggregator.kind
+    rule = aggregator.name if isinstance(aggregator, Plugin) else aggregator.kind
+    return f"{rule} after {' and '.join(steps)}" if steps else rule

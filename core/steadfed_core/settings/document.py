@@ -104,7 +104,7 @@ class Document:
             case "missing":
                 return key, f"{key} is missing. Add it."
             case "union_tag_invalid":
-                kinds = re.findall(r"'(\w+)'", context["expected_tags"])
+                kinds = re.findall(r"'(\w+)'", context["expected_tags"].replace("'custom'", ""))
                 return key, f"{key} has the unknown kind {context['tag']}. {suggest(context['tag'], kinds)}"
             case "union_tag_not_found":
                 return key, f"{key} needs a kind, as in {{kind: ...}}. Add it."

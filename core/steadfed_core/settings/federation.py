@@ -9,7 +9,8 @@ from steadfed_core.settings.base import Count, Section
 from steadfed_core.settings.defence import Aggregator, Defence, PlainRule, Pre, vectors_needed
 from steadfed_core.settings.method import Cohort, Compression, Marina, Method, NoCompression, RandK
 from steadfed_core.settings.model import Model
-from steadfed_core.settings.schema import Schema
+from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.schema import Scaling, Schema
 
 SETTINGS_FORMAT = 1
 MAX_NAME_LENGTH = 200
@@ -57,6 +58,10 @@ class Plan(Section):
     model: Model
     method: Method
     compression: Compression
+    fingerprint: str | None = None  # of a custom backbone
+
+    def with_scaling(self, scaling: Scaling | None) -> "Plan":
+        return self.model_copy(update={"data": self.data.model_copy(update={"scaling": scaling})})
 
     @property
     def shared_mask(self) -> bool:
@@ -112,14 +117,17 @@ class Federation(Training):
         pre = defence.pre if defence.full_pre is None else defence.full_pre
         return Stage(size, quorum, f, pre, defence.aggregator)
 
-    def plan(self, run_id: str) -> Plan:
+    def plan(self, run_id: str, fingerprint: str | None = None) -> Plan:
+        """It names no code: not a custom backbone, and not its options."""
+        custom = isinstance(self.model.backbone, Plugin)
         return Plan(
             run_id=run_id,
             seed=self.seed,
             threads=self.threads,
             deadline=self.cohort.deadline,
             data=self.data,
-            model=self.model,
+            model=self.model.model_copy(update={"backbone": Plugin(name="")}) if custom else self.model,
+            fingerprint=fingerprint,
             method=self.method,
             compression=self.compression,
         )

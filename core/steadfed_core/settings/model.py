@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, NonNegative, Positive, Section
+from steadfed_core.settings.plugin import Plugin
 
 
 class Identity(Section):
@@ -19,6 +20,7 @@ class Linear(Section):
 class Mlp(Section):
     kind: Literal["mlp"] = "mlp"
     widths: list[Count] = Field(default=[128, 32], min_length=1)
+    skip: bool = False  # the head also sees the input itself
 
 
 class Cnn(Section):
@@ -62,8 +64,13 @@ class SgdHead(Section):
     batch_size: Count | None = None
 
 
-Backbone = Annotated[Identity | Linear | Mlp | Cnn | MnistCnn | ResNet18, BY_KIND, BARE_KIND]
-Head = Annotated[SharedHead | RidgeHead | SgdHead, BY_KIND, BARE_KIND]
+class ShrinkHead(Section):
+    kind: Literal["shrink"] = "shrink"
+    batch_size: Count | None = None
+
+
+Backbone = Annotated[Identity | Linear | Mlp | Cnn | MnistCnn | ResNet18 | Plugin, BY_KIND, BARE_KIND]
+Head = Annotated[SharedHead | RidgeHead | SgdHead | ShrinkHead, BY_KIND, BARE_KIND]
 Loss = Literal["squared", "cross_entropy", "logistic"]
 
 

@@ -13,6 +13,9 @@ Deviation = Annotated[float, Field(gt=0)]
 # A table's feature columns in order, each `number` or the list of its levels.
 Columns = dict[str, Literal["number"] | Annotated[list[str], Field(min_length=1)]]
 
+# The labels; or to merge some, each class with the labels that belong to it.
+Classes = list[str] | dict[str, Annotated[list[str], Field(min_length=1)]]
+
 
 class Scaling(Section):
     """One mean and deviation for each entry of the input's first axis: a column, or a channel."""
@@ -26,11 +29,12 @@ class Scaling(Section):
 class Schema(Section):
     task: TaskName
     target: str | None = None
-    classes: list[str] | None = Field(default=None, min_length=2)
+    classes: Classes | None = Field(default=None, min_length=2)
     columns: Columns | None = Field(default=None, min_length=1)
     shape: list[Count] | None = Field(default=None, min_length=1)
     test_fraction: Fraction = 0.2
-    scaling: Scaling | None = None
+    standardize: bool = True
+    scaling: Scaling | None = None  # unless it is given, the sites' summaries decide it
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -42,8 +46,9 @@ class Schema(Section):
             raise ValueError(f"the target {self.target} is also among columns; remove it there")
         if (self.task == "classification") != (self.classes is not None):
             raise ValueError("classification needs the list of classes, and regression takes none")
-        if self.classes is not None and len(set(self.classes)) < len(self.classes):
-            raise ValueError("a class is listed twice; remove one")
+        labels = [label for group in self._groups for label in group]
+        if len(set(labels)) < len(labels):
+            raise ValueError("a label is listed twice in classes; remove one")
         width = self.input_shape[0]
         if self.scaling is not None and not len(self.scaling.mean) == len(self.scaling.deviation) == width:
             raise ValueError(f"scaling needs {width} means and {width} deviations")
@@ -55,6 +60,23 @@ class Schema(Section):
         if self.columns is not None:
             return (sum(1 if kind == "number" else len(kind) for kind in self.columns.values()),)
         return tuple(self.shape or ())
+
+    @property
+    def _groups(self) -> list[list[str]]:
+        return list(self.classes.values()) if isinstance(self.classes, dict) else [[c] for c in self.classes or ()]
+
+    @property
+    def class_of_label(self) -> dict[str, int]:
+        return {label: index for index, group in enumerate(self._groups) for label in group}
+
+    @property
+    def label_of_class(self) -> list[str]:
+        """For each class, one label that stands for it."""
+        return [group[0] for group in self._groups]
+
+    @property
+    def awaits_scaling(self) -> bool:
+        return self.standardize and self.scaling is None
 
     @property
     def metric(self) -> str:

@@ -23,13 +23,13 @@ def check(federation: Federation) -> None:
 
 def _check_model(model: Model, data: Schema) -> None:
     head, backbone = model.head.kind, model.backbone.kind
-    if head == "ridge" and model.loss != "squared":
+    if head in ("ridge", "shrink") and model.loss != "squared":
         raise SettingError(
             "model.loss",
-            f"model.loss is {model.loss}, but a ridge head has a closed form only for the squared loss.\n"
+            f"model.loss is {model.loss}, but a {head} head has a closed form only for the squared loss.\n"
             "Set model.loss to squared, or model.head to {kind: sgd}.",
         )
-    if head != "shared" and backbone == "identity":
+    if head in ("ridge", "sgd") and backbone == "identity":
         raise SettingError(
             "model.backbone",
             f"model.backbone is identity and a {head} head is private, so there is nothing to share.\n"

@@ -10,6 +10,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     KIND_UNSPECIFIED: _ClassVar[Kind]
+    SUMMARY: _ClassVar[Kind]
     OPENING: _ClassVar[Kind]
     MOMENTUM: _ClassVar[Kind]
     FULL: _ClassVar[Kind]
@@ -17,6 +18,7 @@ class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     EVALUATE: _ClassVar[Kind]
     FINAL: _ClassVar[Kind]
 KIND_UNSPECIFIED: Kind
+SUMMARY: Kind
 OPENING: Kind
 MOMENTUM: Kind
 FULL: Kind
@@ -69,7 +71,7 @@ class Ready(_message.Message):
     def __init__(self) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("round", "kind", "last_accepted", "cohort_size", "mask_seed", "model", "size")
+    __slots__ = ("round", "kind", "last_accepted", "cohort_size", "mask_seed", "model", "size", "scaling")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     LAST_ACCEPTED_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +79,7 @@ class Task(_message.Message):
     MASK_SEED_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    SCALING_FIELD_NUMBER: _ClassVar[int]
     round: int
     kind: Kind
     last_accepted: int
@@ -84,7 +87,8 @@ class Task(_message.Message):
     mask_seed: int
     model: Model
     size: int
-    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., last_accepted: _Optional[int] = ..., cohort_size: _Optional[int] = ..., mask_seed: _Optional[int] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., size: _Optional[int] = ...) -> None: ...
+    scaling: bool
+    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., last_accepted: _Optional[int] = ..., cohort_size: _Optional[int] = ..., mask_seed: _Optional[int] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., size: _Optional[int] = ..., scaling: _Optional[bool] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("version", "vectors", "changes", "checksum")

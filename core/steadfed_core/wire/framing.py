@@ -65,6 +65,17 @@ def _data_prefix(length: int) -> bytes:
     return bytes([*prefix, length])
 
 
+def split_payload(payload: Sequence[Buffer], size: int) -> tuple[bytes, list[Buffer]]:
+    """The first `size` bytes, and the rest without copying it."""
+    front = bytearray()
+    rest: list[Buffer] = []
+    for piece in payload:
+        wanted = size - len(front)
+        front += piece[:wanted]
+        rest.append(memoryview(piece)[wanted:])
+    return bytes(front), rest
+
+
 def parse(kind: type[F], raw: bytes) -> F:
     try:
         return kind.FromString(raw)

@@ -1,9 +1,13 @@
 """Options that several commands share."""
 
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from steadfed_core.settings.plugin import Plugin
 
 
 class DeviceName(StrEnum):
@@ -26,3 +30,24 @@ Log = Annotated[LogFormat, typer.Option("--log", help="Sentences, or one JSON ob
 Keepalive = Annotated[
     float, typer.Option(min=0.2, max=1e6, metavar="SECONDS", help="Between pings, and how long to wait for one.")
 ]
+
+
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODULE:NAME", help="The custom backbone, if the federation has one; or {kind: ..., options: ...}."
+    ),
+]
+Loader = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Your own function to read the data with.")]
+
+
+def plugin(text: str | None, flag: str) -> "Plugin | None":
+    if text is None:
+        return None
+    from steadfed_core.settings.document import Document, parse_yaml
+    from steadfed_core.settings.plugin import PluginChoice, search_in
+
+    search_in(Path())
+    chosen = Document(flag, {"plugin": parse_yaml(text, flag)}).validate(PluginChoice).plugin
+    chosen.load()
+    return chosen

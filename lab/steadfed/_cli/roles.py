@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli.options import Assignments, Device, DeviceName, Keepalive, Log, LogFormat
+from steadfed._cli.options import Assignments, Backbone, Device, DeviceName, Keepalive, Loader, Log, LogFormat, plugin
 from steadfed_core import events
 from steadfed_core.errors import InputError, listing
 from steadfed_core.wire.options import Address
@@ -72,10 +72,14 @@ def server(
 
 def worker(
     server: Server,
-    data: Annotated[Path, typer.Option(help="This site's rows: a table, NPZ or LIBSVM file.")],
+    data: Annotated[
+        Path, typer.Option(help="This site's rows: a table, NPZ, LIBSVM or LEAF file, or an image folder.")
+    ],
     state: Annotated[Path, typer.Option(help="A folder for this site's checkpoints and model.")],
     certs: Certs = None,
     name: Annotated[str | None, typer.Option(help="Without --certs, its name. By default the data file's.")] = None,
+    backbone: Backbone = None,
+    loader: Loader = None,
     insecure: Insecure = False,
     status: Health = None,
     device: Device = DeviceName.auto,
@@ -90,7 +94,8 @@ def worker(
     (name,) = _identities([name] if name else [], [certs] if certs else [], site_name(data))
     WorkerJob(
         server=_address(server, "--server", secured=certs is not None or insecure),
-        sites=[Site(name, _existing(data), state, certs=certs)],
+        sites=[Site(name, _existing(data), state, certs=certs, loader=plugin(loader, "--loader"))],
+        backbone=plugin(backbone, "--backbone"),
         status=Address.parse(status, "--status") if status else None,
         device=device.value,
         keepalive=keepalive,
@@ -106,6 +111,8 @@ def adversary(
     data: Annotated[Path | None, typer.Option(help="Rows to estimate honest updates from. By default, noise.")] = None,
     state: Annotated[Path | None, typer.Option(help="A folder for checkpoints. By default a temporary one.")] = None,
     knowledge: Annotated[Knowledge, typer.Option(help="Whose vectors it may use.")] = Knowledge.colluders,
+    backbone: Backbone = None,
+    loader: Loader = None,
     insecure: Insecure = False,
     status: Health = None,
     device: Device = DeviceName.auto,
@@ -123,14 +130,23 @@ def adversary(
     events.log_to_stdout(as_json=log is LogFormat.json)
     values = {"attack": parse_yaml(attack, "--attack"), "knowledge": knowledge.value}
     strategy = Document("--attack", values).validate(Strategy)
+    if strategy.attack.kind == "custom":
+        plugin(attack, "--attack")
     identities = _identities(names or [], certs or [], site_name(data) if data else "adversary")
     with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
         WorkerJob(
             server=_address(server, "--server", secured=bool(certs) or insecure),
             sites=[
-                Site(name, data and _existing(data), (state or Path(scratch)) / folder_name(name), certs=bundle)
+                Site(
+                    name,
+                    data and _existing(data),
+                    (state or Path(scratch)) / folder_name(name),
+                    certs=bundle,
+                    loader=plugin(loader, "--loader"),
+                )
                 for name, bundle in identities.items()
             ],
+            backbone=plugin(backbone, "--backbone"),
             strategies=dict.fromkeys(identities, strategy),
             status=Address.parse(status, "--status") if status else None,
             device=device.value,
@@ -161,6 +177,6 @@ def _address(text: str, flag: str, *, secured: bool) -> Address:
 
 
 def _existing(data: Path) -> Path:
-    if not data.is_file():
-        raise InputError(f"--data {data} is not a file. Check the path.")
+    if not data.exists():
+        raise InputError(f"--data {data} does not exist. Check the path.")
     return data

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from steadfed._experiment.settings import ByColumn, Data, Digits, TableFiles
 from steadfed_core import events
 from steadfed_core.errors import listing
 from steadfed_core.settings.base import SettingError
-from steadfed_core.settings.schema import Columns, Scaling, Schema
+from steadfed_core.settings.schema import Classes, Columns, Schema
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
-from steadfed_worker.data.rows import Rows, Source, array_labels
+from steadfed_worker.data.rows import Source, array_labels
 from steadfed_worker.data.table import Table
 
 DEFAULT_TEST_FRACTION = 0.2
@@ -24,6 +23,7 @@ _MAX_CLASSES = 10_000
 def infer_schema(data: Data, sources: Sequence[Source]) -> Schema:
     common: dict[str, Any] = {
         "task": data.task,
+        "standardize": data.standardize,
         "classes": _classes(data, sources),
         "test_fraction": DEFAULT_TEST_FRACTION if data.test_fraction is None else data.test_fraction,
     }
@@ -55,15 +55,16 @@ def spellings(sources: Sequence[Source], column: str | None) -> dict[str, str]:
     return {label: found[label] for label in cells.in_order(found)}
 
 
-def _classes(data: Data, sources: Sequence[Source]) -> list[str] | None:
+def _classes(data: Data, sources: Sequence[Source]) -> Classes | None:
     declared = None if isinstance(data, Digits) else data.classes
     if data.task == "regression":
         if declared:
             raise SettingError("data.classes", "data.classes is set, but data.task is regression.\nRemove one.")
         return None
     if declared:
-        if len(set(map(cells.label, declared))) < len(declared):
-            raise SettingError("data.classes", "data.classes lists a class twice.\nRemove one.")
+        labels = [label for group in declared.values() for label in group] if isinstance(declared, dict) else declared
+        if len(set(map(cells.label, labels))) < len(labels):
+            raise SettingError("data.classes", "data.classes lists a label twice.\nRemove one.")
         return declared
     found = spellings(sources, data.target if isinstance(data, TableFiles) else None)
     if "nan" in found:
@@ -98,20 +99,3 @@ def infer_columns(tables: Sequence[Table], skip: Sequence[str]) -> Columns:
     if not columns:
         raise SettingError("data.path", "data.path: no column is left to learn from.\nAdd feature columns.")
     return columns
-
-
-def pooled_scaling(train: Sequence[Rows], *, regression: bool) -> Scaling:
-    """From training rows only: by column, or for images by channel."""
-    mean, deviation = _moments([rows.x for rows in train])
-    target = _moments([rows.y[:, None] for rows in train]) if regression else ([0.0], [1.0])
-    return Scaling(mean=mean, deviation=deviation, target_mean=target[0][0], target_deviation=target[1][0])
-
-
-def _moments(arrays: Sequence[NDArray[Any]]) -> tuple[list[float], list[float]]:
-    blocks = [array[start : start + 4096] for array in arrays for start in range(0, len(array), 4096)]
-    axes = (0, *range(2, arrays[0].ndim))
-    count = np.maximum(sum((block == block).sum(axis=axes, keepdims=True) for block in blocks), 1)
-    mean = sum(np.nansum(block, axis=axes, keepdims=True, dtype=np.float64) for block in blocks) / count
-    deviation = np.sqrt(sum(np.nansum((block - mean) ** 2, axis=axes, keepdims=True) for block in blocks) / count)
-    constant = deviation <= 1e-12 * np.abs(mean)
-    return mean.ravel().tolist(), np.where(constant, 1.0, deviation).ravel().tolist()

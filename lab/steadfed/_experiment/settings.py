@@ -12,7 +12,8 @@ from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Sec
 from steadfed_core.settings.document import Document
 from steadfed_core.settings.federation import Training
 from steadfed_core.settings.link import LinkProfile
-from steadfed_core.settings.schema import Columns, Fraction, TaskName
+from steadfed_core.settings.plugin import Plugin, search_in
+from steadfed_core.settings.schema import Classes, Columns, Fraction, TaskName
 
 Clients = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -64,11 +65,16 @@ class _Files(_Data):
     path: Path
     test_path: Path | None = None
     task: TaskName
-    classes: list[str] | None = Field(default=None, min_length=2)
+    classes: Classes | None = Field(default=None, min_length=2)
 
 
 class ArrayFiles(_Files):
-    kind: Literal["arrays", "libsvm"]
+    kind: Literal["arrays", "libsvm", "images", "leaf"]
+    shape: list[Count] | None = Field(default=None, min_length=1)
+
+
+class LoadedFiles(_Files, Plugin):
+    shape: list[Count] | None = Field(default=None, min_length=1)
 
 
 class TableFiles(_Files):
@@ -77,7 +83,7 @@ class TableFiles(_Files):
     columns: Columns | None = Field(default=None, min_length=1)
 
 
-Data = Annotated[Digits | ArrayFiles | TableFiles, BY_KIND]
+Data = Annotated[Digits | ArrayFiles | TableFiles | LoadedFiles, BY_KIND, BARE_KIND]
 
 
 class Attackers(Strategy):
@@ -93,10 +99,16 @@ class Links(LinkProfile):
 
 class Experiment(Training):
     data: Data
+    controls: bool = False
     byzantine: list[Attackers] | None = None
     network: (
         Annotated[list[Links], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)] | None
     ) = None
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        choices = [self.data, self.model.backbone, self.defence.aggregator, *(b.attack for b in self.byzantine or [])]
+        return [choice for choice in choices if isinstance(choice, Plugin)]
 
 
 def read_experiment(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Experiment, Document]:
@@ -107,9 +119,10 @@ def read_experiment(source: Path | Mapping[str, Any], overrides: Mapping[str, An
     for key, value in overrides.items():
         document.override(key, value)
     experiment = document.validate(Experiment)
-    data = experiment.data
+    data, base = experiment.data, source.parent if isinstance(source, Path) else Path()
+    if experiment.plugins:
+        search_in(base, Path())
     if not isinstance(data, Digits):
-        base = source.parent if isinstance(source, Path) else Path()
         paths = {"path": data.path, "test_path": data.test_path}
         absolute = {key: _locate(base, path) for key, path in paths.items() if path is not None}
         experiment = experiment.model_copy(update={"data": data.model_copy(update=absolute)})

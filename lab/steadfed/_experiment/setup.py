@@ -9,6 +9,7 @@ import numpy as np
 
 from steadfed._experiment.settings import Experiment
 from steadfed._experiment.sites import load_sites, numbered
+from steadfed._roles import check_plugins
 from steadfed_byzantine.settings import Strategy
 from steadfed_core import storage
 from steadfed_core.errors import listing
@@ -17,6 +18,7 @@ from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation, Training
 from steadfed_core.settings.link import LinkProfile
+from steadfed_core.settings.plugin import Plugin
 from steadfed_worker.data import cells
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.site import Site, folder_name
@@ -39,6 +41,11 @@ class Setup:
         return derive(_root_secret(self.experiment), "coordinator")
 
     @property
+    def backbone(self) -> Plugin | None:
+        backbone = self.federation.model.backbone
+        return backbone if isinstance(backbone, Plugin) else None
+
+    @property
     def needs_tap(self) -> bool:
         return any(strategy.colludes for strategy in self.strategies.values())
 
@@ -54,8 +61,8 @@ class Setup:
         return digest.hexdigest()
 
     def write_rows(self, name: str, path: Path) -> None:
-        rows, classes = self.rows[name], self.federation.data.classes
-        y = rows.y if classes is None else np.array(classes)[rows.y]
+        rows, classes = self.rows[name], self.federation.data.label_of_class
+        y = np.array(classes)[rows.y] if classes else rows.y
         with storage.writing(path):
             np.savez(path, x=rows.x, y=y, is_train=np.asarray(rows.is_train))
 
@@ -95,10 +102,11 @@ def prepare(experiment: Experiment) -> Setup:
             name = next(names)
             roster.setdefault(block.group, []).append(name)
             rows[name] = rows[honest[next(victims)]]
-            strategies[name] = Strategy(attack=block.attack, knowledge=block.knowledge)
+            strategies[name] = Strategy(attack=block.attack, knowledge=block.knowledge, summary=block.summary)
     shared = {key: getattr(experiment, key) for key in Training.model_fields}
     federation = Federation.model_validate(shared | {"roster": roster, "schema": schema})
     soundness.check(federation)
+    check_plugins(federation, experiment.plugins)
     return Setup(experiment, federation, rows, strategies, _links(experiment, honest, list(strategies)))
 
 

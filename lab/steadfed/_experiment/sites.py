@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from steadfed._experiment import partitions
-from steadfed._experiment.schemas import infer_schema, pooled_scaling, spellings
+from steadfed._experiment.schemas import infer_schema, spellings
 from steadfed._experiment.settings import ByColumn, ByFile, Data, Dirichlet, Even
 from steadfed._experiment.sources import read_sources
 from steadfed_core import events
@@ -49,11 +49,7 @@ def load_sites(data: Data, secret: bytes) -> tuple[Schema, dict[str, Rows]]:
     else:
         dealt = _partition(data, [*train, *test], pool, generator(secret, "partition"))
         sites = {name: split(pool.take(rows), name) for name, rows in dealt.items()}
-    distinct = list({id(rows): rows for rows in sites.values()}.values())
     _check_split(sites, own_split=own_split)
-    if data.standardize:
-        training = [rows.take(rows.is_train) for rows in distinct if rows.is_train is not None]
-        schema = schema.model_copy(update={"scaling": pooled_scaling(training, regression=schema.classes is None)})
     return schema, sites
 
 

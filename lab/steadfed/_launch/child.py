@@ -9,6 +9,7 @@ from pathlib import Path
 from steadfed._roles import ServerJob, WorkerJob
 from steadfed_core import events
 from steadfed_core.errors import InputError, RunError
+from steadfed_core.settings.plugin import search_in
 
 
 def _exit_with_parent() -> None:
@@ -23,6 +24,7 @@ def main(role: str, job_file: str) -> int:
     events.log_to_stdout(as_json=True)
     text = Path(job_file).read_bytes()
     job = ServerJob.model_validate_json(text) if role == "server" else WorkerJob.model_validate_json(text)
+    search_in(*job.import_paths)
     try:
         job.run()
     except (InputError, RunError) as error:

@@ -137,7 +137,12 @@ def _roles(setup: Setup, out: Path, scratch: Path, device: str, processes: int |
                 job = job.model_copy(update={"tap_listen": Address("0.0.0.0", _TAP_PORT) if taps else None})
             roles.append(_Role(role, host, scratch / host, [site.state for site in sites], job))
     for each in roles:
-        (each.private / "job.json").write_text(each.job.model_dump_json(), encoding="utf-8")
+        plugins = each.private / "plugins"
+        plugins.mkdir()
+        for source in jobs.plugin_sources(setup):
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, plugins / source.name)
+        described = each.job.model_copy(update={"import_paths": [plugins]})
+        (each.private / "job.json").write_text(described.model_dump_json(), encoding="utf-8")
     return roles
 
 

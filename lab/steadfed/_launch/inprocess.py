@@ -13,8 +13,9 @@ from steadfed_server.coordinator import Coordinator
 from steadfed_server.exchange import Exchange
 from steadfed_server.folder import RunFolder
 from steadfed_server.progress import add_traffic
-from steadfed_worker.client import Client, Update, Workshop
+from steadfed_worker.client import Client, Update
 from steadfed_worker.tap import Note
+from steadfed_worker.workshop import Workshop
 
 
 def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
@@ -23,12 +24,13 @@ def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
     try:
         with RunFolder(out, setup.federation) as folder, torch.enable_grad():
             coordinator = Coordinator(setup.federation, folder, choose_device(device), durable=False)
-            workshop = Workshop(coordinator.plan, choose_device(device))
+            workshop = Workshop(coordinator.plan, choose_device(device), setup.backbone)
             clients, attackers = {}, {}
             for site in setup.write_sites(scratch, out):
                 if site.name in setup.strategies:
                     attackers[site.name] = Attacker(site, setup.strategies[site.name], workshop)
-                clients[site.name] = attackers[site.name].client if site.name in attackers else Client(site, workshop)
+                else:
+                    clients[site.name] = Client(site, workshop)
             for exchange in coordinator.exchanges():
                 _complete(exchange, clients, attackers, tap_vectors=setup.taps_vectors)
             coordinator.conclude({}, "messages")
@@ -42,7 +44,7 @@ def _complete(
     def ask(name: str) -> Update | Reply:
         task = exchange.task(name)
         add_traffic(exchange.traffic, {name: (0, _size(task))})
-        answer = clients[name].work(task)
+        answer = attackers[name].work(task) if name in attackers else clients[name].work(task)
         if isinstance(answer, Reply) and exchange.grant_resend(name, answer.head):
             add_traffic(exchange.traffic, {name: (_size(answer), 0)})
             return ask(name)

@@ -1,7 +1,9 @@
 """Spreads a federation's clients over worker and adversary processes."""
 
 import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from steadfed._experiment.setup import Setup
 from steadfed._roles import WorkerJob
@@ -26,7 +28,9 @@ def spread(setup: Setup, sites: Sequence[Site], processes: int | None) -> tuple[
 
 
 def worker_job(setup: Setup, sites: list[Site], server: Address, taps: list[Address], device: str) -> WorkerJob:
-    return WorkerJob(device=device, server=server, sites=sites, taps=taps, tap_vectors=setup.taps_vectors)
+    return WorkerJob(
+        device=device, backbone=setup.backbone, server=server, sites=sites, taps=taps, tap_vectors=setup.taps_vectors
+    )
 
 
 def adversary_job(
@@ -35,9 +39,19 @@ def adversary_job(
     """It listens on `taps[index]`, and posts to the others."""
     return WorkerJob(
         device=device,
+        backbone=setup.backbone,
         server=server,
         sites=sites,
         strategies={site.name: setup.strategies[site.name] for site in sites},
         taps=taps[:index] + taps[index + 1 :],
         tap_listen=taps[index] if taps else None,
     )
+
+
+def plugin_sources(setup: Setup) -> list[Path]:
+    """The file, or the top package's folder, of each plug-in."""
+    sources: set[str] = set()
+    for plugin in setup.experiment.plugins:
+        top = sys.modules[plugin.name.partition(":")[0].partition(".")[0]]
+        sources.update(getattr(top, "__path__", None) or filter(None, [getattr(top, "__file__", None)]))
+    return sorted(Path(source).absolute() for source in sources)

@@ -1,6 +1,7 @@
 """Reads data that is already numbers: NPZ and LIBSVM."""
 
 import io
+import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from steadfed_core.errors import InputError, listing
 from steadfed_core.text import read_bytes, read_text
 
-_MAX_DENSE_VALUES = 2**30
+MAX_VALUES = 2**30
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class Arrays:
         return len(self.x)
 
 
-def read_npz(path: Path, shape: Sequence[int] | None = None) -> Arrays:
-    """`shape`, if known, settles where an image's channels are."""
+def read_npz(path: Path, shape: Sequence[int] | None = None, *, with_labels: bool = True) -> Arrays:
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path)), allow_pickle=False) as file:
             found = {name.lower() if name in ("X", "Y") else name: np.asarray(file[name]) for name in file.files}
@@ -44,6 +44,13 @@ def read_npz(path: Path, shape: Sequence[int] | None = None) -> Arrays:
         ) from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError):
         raise InputError(f"{path} is not a whole NPZ file. Save it with numpy.savez(path, x=..., y=...).") from None
+    if not with_labels and "x" in found:
+        found["y"] = np.zeros(found["x"].shape[:1])
+    return as_arrays(path, found, shape)
+
+
+def as_arrays(path: Path, found: dict[str, NDArray[Any]], shape: Sequence[int] | None) -> Arrays:
+    """`shape`, if known, settles where an image's channels are, and folds flat rows."""
     if "x" not in found or "y" not in found:
         raise InputError(f"{path} needs arrays named x and y, but has {listing(found) or 'none'}. Rename them.")
     x, y = found.pop("x"), found.pop("y")
@@ -54,6 +61,8 @@ def read_npz(path: Path, shape: Sequence[int] | None = None) -> Arrays:
             "example, and y one label for each."
         )
     others = {name: values for name, values in found.items() if values.shape == y.shape}
+    if shape is not None and x.ndim == 2 and x.shape[1] == math.prod(shape):
+        x = x.reshape(-1, *shape)
     return Arrays(path, x if shape is not None and x.shape[1:] == tuple(shape) else _channels_first(x), y, others)
 
 
@@ -74,9 +83,9 @@ def read_libsvm(paths: Sequence[Path], width: int | None = None) -> list[Arrays]
     for path, (x, y) in zip(paths, parsed, strict=True):
         if width < 1 or x.shape[1] - first > width:
             raise InputError(f"{path} has {x.shape[1] - first} features, but needs from 1 to {max(width, 1)}.")
-        if len(y) * width > _MAX_DENSE_VALUES:
+        if len(y) * width > MAX_VALUES:
             raise InputError(
-                f"{path} has {len(y):,} rows of {width:,} features, over the limit of {_MAX_DENSE_VALUES:,} "
+                f"{path} has {len(y):,} rows of {width:,} features, over the limit of {MAX_VALUES:,} "
                 "values. Use fewer rows or features."
             )
         x.resize(len(y), width + first)

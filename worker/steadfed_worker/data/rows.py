@@ -54,16 +54,15 @@ def array_labels(values: NDArray[Any]) -> list[str]:
 def encode(source: Source, schema: Schema) -> Rows:
     if isinstance(source, Arrays):
         return _encode_arrays(source, schema)
-    assert schema.columns is not None
     assert schema.target is not None
-    x = table_features(source, schema.columns)
+    x = inputs(source, schema)
     if schema.classes is None:
         return Rows(x, source.numbers(schema.target))
     labels = source.labels(schema.target)
-    y = _indices(labels, schema.classes)
+    y = _class_indices(labels, schema)
     if (y < 0).any():
         cell = source.column(schema.target)[int(y.argmin())]
-        problem = f"which is not one of the classes {listing(schema.classes)}. Correct it, or add the class."
+        problem = f"which is not one of the classes {listing(schema.class_of_label)}. Correct it, or add the class."
         raise source.complaint(schema.target, cell, problem)
     return Rows(x, y)
 
@@ -83,27 +82,41 @@ def table_features(table: Table, columns: Columns) -> NDArray[np.float64]:
     return np.hstack(blocks)
 
 
+def _class_indices(labels: Sequence[str | None], schema: Schema) -> NDArray[np.int64]:
+    """-1 for a label that belongs to no class."""
+    members = schema.class_of_label
+    return np.array([*members.values(), -1], dtype=np.int64)[_indices(labels, list(members))]
+
+
 def _indices(labels: Sequence[str | None], known: list[str]) -> NDArray[np.int64]:
     index: dict[str | None, int] = {cells.label(name): position for position, name in enumerate(known)}
     return np.fromiter((index.get(label, -1) for label in labels), np.int64, len(labels))
 
 
-def _encode_arrays(source: Arrays, schema: Schema) -> Rows:
+def inputs(source: Source, schema: Schema) -> NDArray[Any]:
+    if isinstance(source, Table):
+        assert schema.columns is not None
+        return table_features(source, schema.columns)
     path, x = source.path, source.x
     if x.shape[1:] != schema.input_shape:
         raise InputError(f"{path}: an example has shape {x.shape[1:]}, but the federation's is {schema.input_shape}.")
     if x.dtype.kind == "f" and (bad := (np.abs(x) > np.float64(1e30)).reshape(len(x), -1).any(axis=1)).any():
         raise InputError(f"{path}: row {bad.argmax() + 1} has an infinite or huge value. Correct it, or use NaN.")
+    return x
+
+
+def _encode_arrays(source: Arrays, schema: Schema) -> Rows:
+    path, x = source.path, inputs(source, schema)
     if schema.classes is None:
         if source.y.dtype.kind not in "buif" or not (np.abs(source.y) <= np.float64(1e30)).all():
             raise InputError(f"{path}: regression needs a finite number in y for every row. Remove the others.")
         y: NDArray[Any] = source.y.astype(np.float64)
     else:
-        y = _indices(array_labels(source.y), schema.classes)
+        y = _class_indices(array_labels(source.y), schema)
         if (y < 0).any():
             raise InputError(
                 f"{path}: row {y.argmin() + 1} has the label {source.y[y.argmin()]}, which is not one of the "
-                f"classes {listing(schema.classes)}. Correct it, or add the class."
+                f"classes {listing(schema.class_of_label)}. Correct it, or add the class."
             )
     split = source.others.get("is_train")
     if split is not None and not np.isin(split, (0, 1)).all():

@@ -1,29 +1,39 @@
-"""A site's own file, read under the federation's schema."""
+"""A site's own data, read under the federation's schema."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from steadfed_core.errors import InputError
 from steadfed_core.randomness import generator
-from steadfed_core.settings.schema import Scaling, Schema
+from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.schema import Schema
 from steadfed_worker.data.arrays import read_libsvm, read_npz
-from steadfed_worker.data.delimited import read_delimited
+from steadfed_worker.data.collections import read_custom, read_images, read_leaf
 from steadfed_worker.data.rows import Rows, Source, encode, hold_out, labelled
+from steadfed_worker.data.tables import read_table
 
 
-def read_site(path: Path, schema: Schema) -> Rows:
-    source: Source
+def open_source(path: Path, schema: Schema, loader: Plugin | None, *, with_labels: bool = True) -> Source:
+    shape = schema.input_shape
+    if loader is not None:
+        return read_custom(loader, path, shape)
+    if path.is_dir():
+        if len(shape) != 3:
+            raise InputError(f"{path} is a folder, but this federation's data is not images. Pass a file.")
+        return read_images(path, shape, with_labels=with_labels)
     if path.suffix.lower() == ".npz":
-        source = read_npz(path, schema.input_shape)
-    elif schema.columns is not None and schema.target is not None:
-        source = labelled(read_delimited(path, schema.target), schema.target, regression=schema.classes is None)
-    else:
-        (source,) = read_libsvm([path], schema.input_shape[0])
-    rows = encode(source, schema)
+        return read_npz(path, shape, with_labels=with_labels)
+    if path.suffix.lower() == ".json":
+        return read_leaf(path, shape)
+    if schema.columns is None or schema.target is None:
+        return read_libsvm([path], shape[0])[0]
+    if not with_labels:
+        return read_table(path, next(iter(schema.columns)))
+    return labelled(read_table(path, schema.target), schema.target, regression=schema.classes is None)
+
+
+def read_site(path: Path, schema: Schema, loader: Plugin | None = None) -> Rows:
+    rows = encode(open_source(path, schema, loader), schema)
     if rows.is_train is not None and not rows.is_train.any():
         raise InputError(f"{path}: is_train is false for every row, so there is nothing to train on.")
     return rows
@@ -36,15 +46,3 @@ def split(rows: Rows, schema: Schema, secret: bytes) -> tuple[Rows, Rows]:
         is_train = hold_out(len(rows), schema.test_fraction, generator(secret, "split"))
     rows = replace(rows, is_train=None)
     return rows.take(is_train), rows.take(~is_train)
-
-
-def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[np.float32]:
-    """A missing value becomes 0, which after scaling is the mean."""
-    result = np.empty(x.shape, dtype=np.float32)
-    shape = (-1, *[1] * (x.ndim - 2))
-    mean, deviation = (
-        (0.0, 1.0) if scaling is None else (np.reshape(scaling.mean, shape), np.reshape(scaling.deviation, shape))
-    )
-    for start in range(0, len(x), 4096):
-        result[start : start + 4096] = np.nan_to_num((x[start : start + 4096] - mean) / deviation, nan=0.0)
-    return result

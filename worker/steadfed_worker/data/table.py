@@ -66,8 +66,20 @@ class Table:
             raise self.complaint(*doubt, problem)
         return self.likely_decimal if doubt and self.likely_decimal else Decimal.POINT
 
+    def _plain_numbers(self, name: str) -> NDArray[np.float64] | None:
+        """The quick way, for a column with nothing but clean numbers."""
+        column = self.column(name)
+        try:
+            values = np.fromiter(map(float, column), np.float64, len(column))
+        except ValueError:
+            return None
+        plain = self.decimal is Decimal.POINT and (np.abs(values) <= _LARGEST).all() and "_" not in "".join(column)
+        return values if plain else None
+
     def count_kinds(self, name: str) -> tuple[int, int]:
         """How many of a column's cells are numbers, and how many are other text."""
+        if self._plain_numbers(name) is not None:
+            return len(self), 0
         numbers = texts = 0
         for cell, count in Counter(self.column(name)).items():
             if any(cells.number(cell, decimal) is not None for decimal in Decimal):
@@ -78,6 +90,8 @@ class Table:
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """NaN where a value is missing."""
+        if (plain := self._plain_numbers(name)) is not None:
+            return plain
         column = self.column(name)
         values: dict[str, float] = {}
         for cell in dict.fromkeys(column):
