@@ -1,5 +1,8 @@
 """Where tensors live."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 
 from steadfed_core.errors import InputError
@@ -20,3 +23,15 @@ def choose_device(name: str) -> torch.device:
     torch.backends.cudnn.benchmark = False
     torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda")
+
+
+@contextlib.contextmanager
+def limited_threads(threads: int) -> Iterator[None]:
+    """For work inside a caller's own process, whatever that has set."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,8 +1,10 @@
 """The log: each entry is a sentence for people, with named fields for programs."""
 
+import contextlib
 import json
 import logging
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 log = logging.getLogger("steadfed")
@@ -30,3 +32,12 @@ def log_to_stdout(*, as_json: bool) -> None:
     log.propagate = False
     logging.raiseExceptions = False  # a full disk or a closed pipe must not add tracebacks
     log.setLevel(logging.DEBUG if as_json else logging.INFO)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before

@@ -10,12 +10,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from steadfed._experiment.scores import describe
 from steadfed._experiment.settings import Experiment, read_experiment
 from steadfed._experiment.setup import Setup, prepare
+from steadfed._report import write_report
 from steadfed_byzantine.settings import ProtocolAttack
 from steadfed_core import events, storage
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.document import Document, to_yaml
+from steadfed_core.settings.federation import Plan
 from steadfed_server.folder import EVALUATIONS, RunFolder, read_log, refuse_changes
 
 TRANSPORTS = ("grpc", "inprocess", "docker")
@@ -72,7 +75,17 @@ def run(
     if not (folder / "summary.json").exists():
         with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
             _launch(transport, setup, folder, Path(scratch), device, processes)
-    return Result(folder, _summarise(setup, folder))
+    summary = _summarise(setup, folder)
+    if setup.experiment.controls and "controls" not in summary:
+        from steadfed._controls import run_controls
+
+        plan = Plan.model_validate(storage.read_tensors(folder / "model.safetensors")[1]["plan"])
+        summary["controls"] = run_controls(
+            setup, plan, "auto" if transport == "docker" and device == "cuda" else device
+        )
+        storage.write_json(folder / "summary.json", summary)
+    write_report([folder], folder / "report.html")
+    return Result(folder, summary)
 
 
 def load_setup(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Setup:
@@ -122,7 +135,7 @@ def _check_resumable(setup: Setup, folder: Path) -> None:
     old, new = (Document.read(folder / "experiment.yaml").validate(Experiment).plain(), setup.experiment.plain())
     for key in ("path", "test_path"):  # the data may move, as long as it stays the same
         old["data"][key] = new["data"].get(key)
-    refuse_changes(folder, old, new)
+    refuse_changes(folder, old | {"controls": new["controls"]}, new)  # they may be added to a finished run
     if storage.read_json(folder / "data.json")["sha256"] != setup.data_digest():
         raise InputError(f"cannot resume {folder}: the data in data.path has changed. Restore it, or start a new run.")
 
@@ -159,14 +172,8 @@ def _summarise(setup: Setup, folder: Path) -> dict[str, Any]:
     (claims,) = read_log(folder / EVALUATIONS, last_only=True)
     scores = {name: claims["metric"][name] for name in setup.honest if name in claims["metric"]}
     losses = [claims["train_loss"][name] for name in setup.honest if name in claims["train_loss"]]
-    metric = setup.federation.data.metric
-    summary["metric"] = {
-        "name": metric,
-        "mean": statistics.fmean(scores.values()) if scores else None,
-        "worst": (min if metric == "accuracy" else max)(scores.values(), default=None),
-        "per_client": scores,
-        "unreported": [name for name in setup.honest if name not in claims["train_loss"]],
-    }
+    unreported = [name for name in setup.honest if name not in claims["train_loss"]]
+    summary["metric"] = describe(setup.federation.data.metric, scores) | {"unreported": unreported}
     summary["train_loss"] = statistics.fmean(losses) if losses else None
     summary["byzantine"] = list(setup.strategies)
     storage.write_json(folder / "summary.json", summary)

@@ -18,17 +18,17 @@ ROUNDS = "rounds.jsonl"
 EVALUATIONS = "evaluations.jsonl"
 
 
-def claim(path: Path) -> None:
-    """Make an empty folder for a new run."""
+def claim(path: Path, *, resumable: bool = True) -> None:
+    """Make an empty folder."""
     try:
         path.mkdir(parents=True, exist_ok=True)
         taken = any(path.iterdir())
     except OSError as error:
-        raise InputError(f"cannot use {path} as the run's folder: {error.strerror}. Choose another --out.") from None
+        raise InputError(f"cannot use {path} as a folder: {error.strerror}. Choose another --out.") from None
     if taken:
         raise InputError(
-            f"{path} already exists and is not empty, and a run's folder is never overwritten.\n"
-            "Choose another --out, or add --resume to continue the run in it."
+            f"{path} already exists and is not empty, and is never overwritten.\n"
+            f"Choose another --out{', or add --resume to continue the run in it' if resumable else ''}."
         )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfed_core.models.network import Network
 from steadfed_core.settings.model import Loss, RidgeHead, SgdHead
 from steadfed_worker import losses
 
@@ -21,6 +22,15 @@ class Head:
     @classmethod
     def zero(cls, width: int, outputs: int, device: torch.device) -> "Head":
         return cls(torch.zeros(width, outputs, device=device), torch.zeros(outputs, device=device))
+
+    @classmethod
+    def common(cls, network: Network) -> "Head":
+        """A copy of the network's common head; zero if it has none."""
+        layer, zero = network.common, cls.zero(network.width, network.outputs, network.device)
+        if layer is None:
+            return zero
+        bias: Tensor | None = layer.bias
+        return cls(layer.weight.detach().T.contiguous().clone(), zero.bias if bias is None else bias.detach().clone())
 
     def __call__(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight)

@@ -1,5 +1,6 @@
 """Losses on scores of shape (rows, outputs). Each sums over outputs and averages over rows."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,3 +33,10 @@ def slope(loss: Loss, scores: Tensor, wanted: Tensor) -> Tensor:
 def predicted_classes(scores: Tensor) -> Tensor:
     """The largest score; a tie goes to the smallest index."""
     return (scores[:, 0] > 0).long() if scores.shape[1] == 1 else scores.argmax(dim=1)
+
+
+def class_scores(loss: Loss, scores: Tensor) -> Tensor:
+    """One column for each class: probabilities, or under the squared loss, estimates that may leave [0, 1]."""
+    if loss == "logistic":
+        return torch.cat([(-scores).sigmoid(), scores.sigmoid()], dim=1)
+    return scores.softmax(dim=1) if loss == "cross_entropy" else scores

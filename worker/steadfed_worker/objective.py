@@ -100,16 +100,8 @@ class Objective:
         if isinstance(model.head, RidgeHead):
             return heads.fit_ridge(model.head, features, wanted)
         if isinstance(model.head, SgdHead):
-            return heads.fit_sgd(model.head, model.loss, start or self._common_head(), features, wanted)
-        return fit_departure(features, wanted - self._common_head()(features), max(1, outputs - 1))
-
-    def _common_head(self) -> Head:
-        """Zero if there is none."""
-        network, zero = self.network, Head.zero(self.network.width, self.network.outputs, self.network.device)
-        if network.common is None:
-            return zero
-        bias: Tensor | None = network.common.bias
-        return Head(network.common.weight.detach().T.clone(), zero.bias if bias is None else bias.detach().clone())
+            return heads.fit_sgd(model.head, model.loss, start or Head.common(self.network), features, wanted)
+        return fit_departure(features, wanted - Head.common(self.network)(features), max(1, outputs - 1))
 
     def evaluate(self, x: Tensor, private: Private, rng: np.random.Generator) -> Evaluation:
         """With the head, and BatchNorm's statistics, fitted on all training rows. The network keeps them."""
@@ -117,7 +109,7 @@ class Objective:
         self._load(x, private)
         if self.network.local:
             self.network.local.calibrate(piece.x for piece in self.train.pieces())
-        features, head, penalty = self.features(self.train), self._common_head(), model.l2 / 2 * norm(x) ** 2
+        features, head, penalty = self.features(self.train), Head.common(self.network), model.l2 / 2 * norm(x) ** 2
         if isinstance(model.head, RidgeHead):
             head = self._fit(features, y, None)
             penalty += model.head.penalty * float(head.weight.double().square().sum())

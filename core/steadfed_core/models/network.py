@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,8 @@ class Network:
                 self.common = nn.Linear(self.width, self.outputs, bias=model.head.bias)
             elif isinstance(model.head, ShrinkHead):
                 self.common = nn.Linear(self.width, self.outputs)
+                for parameter in self.common.parameters():
+                    nn.init.zeros_(parameter)  # heads shrink toward it, so it must not start as noise
         self.module = nn.ModuleDict({"backbone": self.backbone} | ({"head": self.common} if self.common else {}))
         self.plugin = model.backbone if isinstance(model.backbone, Plugin) else None
         self.fingerprint = fingerprint(self.module) if self.plugin else None
@@ -63,13 +66,10 @@ class Network:
         }
 
     def features(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor
         if self.plugin is None:
-            outputs = self.backbone(inputs)
-            return outputs
+            return cast(Tensor, self.backbone(inputs))
         with self.plugin.blamed():
-            outputs = self.backbone(inputs.clone())  # it may write to its input
-        return outputs.flatten(1)
+            return cast(Tensor, self.backbone(inputs.clone())).flatten(1)  # it may write to its input
 
     @contextlib.contextmanager
     def training(self, noise: int, rows: int) -> Iterator[None]:

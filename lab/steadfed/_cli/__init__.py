@@ -8,12 +8,17 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli import certs, roles, train
+from steadfed._cli import certs, roles, tables, train
 from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(tables.init)
 app.command()(train.run)
+app.command()(tables.report)
+app.command()(tables.predict)
+app.command()(tables.personalize)
+app.command()(tables.export)
 app.command()(roles.server)
 app.command()(roles.worker)
 app.command()(roles.adversary)

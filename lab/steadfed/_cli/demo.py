@@ -8,13 +8,14 @@ from typing import Any
 from rich.table import Table
 
 from steadfed import _run
-from steadfed._cli.display import Watcher, console, format_bytes, format_metric, print_summary
+from steadfed._cli.display import Watcher, console, print_summary
+from steadfed._formats import format_bytes, format_metric
 from steadfed_core.errors import DivergedError
 from steadfed_core.settings.defence import describe
 
 EXPERIMENT = Path(__file__).parents[1] / "demo.yaml"
 
-_UNDEFENDED = {"defence": {"aggregator": "mean"}, "method.clip": None}
+_UNDEFENDED = {"defence": {"aggregator": "mean"}, "method.clip": None, "controls": False}
 
 
 def show(out: Path | None, overrides: Mapping[str, Any], how: Mapping[str, Any]) -> None:

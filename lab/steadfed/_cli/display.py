@@ -1,29 +1,35 @@
 """Progress and results on the terminal."""
 
+import contextlib
 import logging
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from steadfed._formats import format_bytes, format_metric
 from steadfed_core import events
 from steadfed_core.errors import listing
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def format_bytes(count: float) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count:.0f} B"
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(f"note: {record.getMessage()}")
 
 
-def format_metric(name: str, value: float | None) -> str:
-    return "not measured" if value is None else f"{value:.1%}" if name == "accuracy" else f"{value:.5g}"
+@contextlib.contextmanager
+def notes() -> Iterator[None]:
+    events.log.addHandler(handler := _Notes())
+    events.log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        events.log.removeHandler(handler)
 
 
 class Watcher(logging.Handler):
@@ -66,7 +72,7 @@ class Watcher(logging.Handler):
                 self._run = fields
                 console.print(f"{self._label.strip()}: {record.getMessage()}")
                 self._bar.update(self._task, total=fields["rounds"], visible=True)
-            case "status" | "building":
+            case "status" | "building" | "control":
                 console.print(f"  {record.getMessage()}")
             case "round":
                 self.rounds_done = fields["round"]
@@ -95,6 +101,8 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
             console.print(f"No final score from: {listing(metric['unreported'])}")
     else:
         console.print(f"Median claimed {name}: {format_metric(name, metric['median'])}")
+    for control, found in summary.get("controls", {}).items():
+        console.print(f"  {control.replace('_', ' ')}: mean {format_metric(name, found['mean'])}")
     console.print(f"Rounds: {summary['rounds']} ({summary['failed_rounds']} failed) in {summary['seconds']:.1f} s")
     how = "measured on the wire" if moved["counted"] == "tcp" else "messages only, without HTTP/2 or TLS"
     console.print(f"Bytes: {format_bytes(moved['up'])} up, {format_bytes(moved['down'])} down ({how})")

@@ -45,6 +45,7 @@ def server(
 ) -> None:
     """Coordinate a federation whose workers dial in."""
     from steadfed._cli.display import print_summary
+    from steadfed._report import write_report
     from steadfed._roles import ServerJob, read_federation
     from steadfed._run import default_folder
     from steadfed_core.settings.document import parse_overrides
@@ -64,6 +65,7 @@ def server(
     )
     job.create_folder(resume=resume)
     summary = job.run()
+    write_report([job.out], job.out / "report.html")
     if log is LogFormat.json:
         events.emit("finished", "the run is complete", summary=summary)
     else:

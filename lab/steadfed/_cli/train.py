@@ -55,7 +55,7 @@ def split(
     from steadfed_worker.site import folder_name
 
     setup = load_setup(file, parse_overrides(assignments or []))
-    claim(out)
+    claim(out, resumable=False)
     storage.write_file(out / "server.yaml", to_yaml(setup.federation.plain()))
     for name in setup.rows:
         setup.write_rows(name, out / f"{folder_name(name)}.npz")

@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
-
 from steadfed._experiment.setup import Setup
 from steadfed_byzantine.attacker import Attacker
-from steadfed_core.devices import choose_device
+from steadfed_core.devices import choose_device, limited_threads
 from steadfed_core.wire.framing import GRPC_PREFIX_BYTES, Reply, Task
 from steadfed_server.coordinator import Coordinator
 from steadfed_server.exchange import Exchange
@@ -19,23 +17,18 @@ from steadfed_worker.workshop import Workshop
 
 
 def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(setup.federation.threads)
-    try:
-        with RunFolder(out, setup.federation) as folder, torch.enable_grad():
-            coordinator = Coordinator(setup.federation, folder, choose_device(device), durable=False)
-            workshop = Workshop(coordinator.plan, choose_device(device), setup.backbone)
-            clients, attackers = {}, {}
-            for site in setup.write_sites(scratch, out):
-                if site.name in setup.strategies:
-                    attackers[site.name] = Attacker(site, setup.strategies[site.name], workshop)
-                else:
-                    clients[site.name] = Client(site, workshop)
-            for exchange in coordinator.exchanges():
-                _complete(exchange, clients, attackers, tap_vectors=setup.taps_vectors)
-            coordinator.conclude({}, "messages")
-    finally:
-        torch.set_num_threads(threads)
+    with RunFolder(out, setup.federation) as folder, limited_threads(setup.federation.threads):
+        coordinator = Coordinator(setup.federation, folder, choose_device(device), durable=False)
+        workshop = Workshop(coordinator.plan, choose_device(device), setup.backbone)
+        clients, attackers = {}, {}
+        for site in setup.write_sites(scratch, out):
+            if site.name in setup.strategies:
+                attackers[site.name] = Attacker(site, setup.strategies[site.name], workshop)
+            else:
+                clients[site.name] = Client(site, workshop)
+        for exchange in coordinator.exchanges():
+            _complete(exchange, clients, attackers, tap_vectors=setup.taps_vectors)
+        coordinator.conclude({}, "messages")
 
 
 def _complete(

@@ -1,0 +1,132 @@
+"""`steadfed init`, `report`, `predict`, `personalize` and `export`: before a run, and after it."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from steadfed._cli.options import Backbone, Device, DeviceName, Loader, plugin
+from steadfed_core.errors import InputError
+
+if TYPE_CHECKING:
+    from steadfed_worker.site_model import SiteModel
+
+SiteFolder = Annotated[Path, typer.Argument(metavar="SITE_DIR", help="A worker's --state, or RUN/sites/NAME.")]
+
+
+class TaskName(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+def init(
+    data: Annotated[Path, typer.Argument(help="A table, or a folder with one table for each site.")],
+    target: Annotated[str, typer.Option(help="The column to predict.")],
+    out: Annotated[Path, typer.Option(help="The experiment file to write.")],
+    client_column: Annotated[str | None, typer.Option(help="The column that says whose a row is.")] = None,
+    task: Annotated[TaskName | None, typer.Option(help="By default it is guessed from the target.")] = None,
+    classes: Annotated[
+        str | None, typer.Option(metavar="YAML", help="To merge labels, such as '{well: [0], ill: [1, 2]}'.")
+    ] = None,
+    coordinator: Annotated[Path | None, typer.Option(help="Also write a file for `steadfed server`.")] = None,
+) -> None:
+    """Write an experiment file that fits your tables."""
+    from steadfed._cli.display import notes
+    from steadfed._experiment.draft import draft
+    from steadfed._run import load_setup
+    from steadfed._use.outputs import check_output
+    from steadfed_core import events, storage
+    from steadfed_core.settings.base import SettingError
+    from steadfed_core.settings.document import parse_yaml, to_yaml
+
+    for path in filter(None, (out, coordinator)):
+        if path.exists():
+            raise InputError(f"{path} already exists, and is never overwritten. Choose another name, or delete it.")
+        check_output(path)
+    try:
+        with notes():
+            merged = classes and parse_yaml(classes, "--classes")
+            text = draft(data, target, client_column, task and task.value, merged, out)
+    except SettingError as error:
+        raise InputError(str(error)) from None
+    values = parse_yaml(text, str(out))
+    with events.muted():
+        federation = load_setup(values, {"data.path": data}).federation
+    storage.write_file(out, text)
+    if coordinator is not None:
+        storage.write_file(coordinator, to_yaml(federation.plain()))
+    print(
+        f"Wrote {out}: {len(federation.names)} sites, {len(federation.data.columns or ())} columns, "
+        f"{federation.data.task}.\nCheck its columns, then: steadfed run {out}"
+    )
+
+
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="A run's folder, or several to compare.")],
+    out: Annotated[Path | None, typer.Option(help="By default DIR/report.html, or comparison.html.")] = None,
+) -> None:
+    """Write a page about a run, or one that compares runs."""
+    from steadfed._report import write_report
+    from steadfed._use.outputs import check_output
+
+    if out is not None:
+        check_output(out)
+    out = out or (folders[0] / "report.html" if len(folders) == 1 else Path("comparison.html"))
+    write_report(folders, out)
+    print(f"Wrote {out}")
+
+
+def predict(
+    site: SiteFolder,
+    data: Annotated[Path, typer.Argument(help="Rows to predict. They need no target.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    backbone: Backbone = None,
+    loader: Loader = None,
+    device: Device = DeviceName.auto,
+) -> None:
+    """Predict with a site's own model."""
+    from steadfed._cli.display import notes
+    from steadfed._use import predict as using
+
+    with notes():
+        count = using.predict(_load(site, backbone, device), site, data, out, plugin(loader, "--loader"))
+    print(f"Wrote {count} predictions to {out}")
+
+
+def personalize(
+    run: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="A run's folder, or its model.safetensors.")],
+    data: Annotated[Path, typer.Argument(help="The new site's rows, with their targets.")],
+    out: Annotated[Path, typer.Option(help="A new folder, for `predict` and `export`.")],
+    backbone: Backbone = None,
+    loader: Loader = None,
+    device: Device = DeviceName.auto,
+) -> None:
+    """Fit a head for a site that never took part."""
+    from steadfed._cli.display import notes
+    from steadfed._use import predict as using
+
+    with notes():
+        count = using.personalize(_load(run, backbone, device), data, out, plugin(loader, "--loader"))
+    print(f"Fitted a head on {count} rows, and saved the site's model in {out}")
+
+
+def export(
+    site: SiteFolder,
+    out: Annotated[Path, typer.Option(help="The file to write, such as model.pt2.")],
+    backbone: Backbone = None,
+) -> None:
+    """Write backbone, head and preprocessing as one file that plain PyTorch loads."""
+    from steadfed._use import export as exporting
+
+    exporting.export(_load(site, backbone, DeviceName.cpu), site, out)
+    print(f"Wrote {out}. Load it with torch.export.load(path).module()")
+
+
+def _load(folder: Path, backbone: str | None, device: DeviceName) -> "SiteModel":
+    from steadfed_core.devices import choose_device
+    from steadfed_core.settings.plugin import search_in
+    from steadfed_worker.site_model import SiteModel
+
+    search_in(Path())
+    return SiteModel.load(folder, choose_device(device.value), plugin(backbone, "--backbone"))

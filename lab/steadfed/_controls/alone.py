@@ -1,0 +1,111 @@
+"""Controls that each client trains by itself, picking what does best on its own validation rows."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steadfed._controls.validation import for_validation
+from steadfed._experiment.setup import Setup
+from steadfed_core.models.network import Network
+from steadfed_core.settings.federation import Plan
+from steadfed_core.settings.method import Momentum
+from steadfed_core.settings.model import RidgeHead, SharedHead
+from steadfed_core.vectors import clip_rows_
+from steadfed_core.wire import federation_pb2 as pb
+from steadfed_worker import heads, losses, methods
+from steadfed_worker.data.rows import Rows
+from steadfed_worker.data.site import split
+from steadfed_worker.examples import Examples
+from steadfed_worker.objective import Objective
+from steadfed_worker.replica import Point
+
+# Yields the scores of an objective's test rows under each of a family's settings, in turn.
+Family = Callable[[Objective], Iterator[Tensor]]
+
+_PENALTIES = (1e3, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)  # times the features' mean variance
+_RATES = (1.0, 1 / 3, 3.0)
+_CHECKS = 10
+_PATIENCE = 3
+
+
+def local_only(setup: Setup, plan: Plan, device: torch.device) -> dict[str, float]:
+    """The best of ridge on the inputs, and the whole network at three rates with early stopping."""
+    linear = partial(_ridge_path, features=lambda _objective, examples: examples.x.flatten(1))
+    networks = [partial(_descent, lr=plan.method.lr * factor, steps=setup.federation.rounds) for factor in _RATES]
+    return _each_client(setup, plan, device, [(linear, len(_PENALTIES)), *((each, _PATIENCE) for each in networks)])
+
+
+def frozen_backbone(setup: Setup, plan: Plan, device: torch.device) -> dict[str, float]:
+    """A ridge head on the backbone as it was before training."""
+    return _each_client(setup, plan, device, [(partial(_ridge_path, features=Objective.features), len(_PENALTIES))])
+
+
+def _each_client(
+    setup: Setup, plan: Plan, device: torch.device, families: list[tuple[Family, int]]
+) -> dict[str, float]:
+    """Each family comes with how many settings in a row may fail to improve before it is given up."""
+    model = setup.federation.model.model_copy(update={"head": SharedHead()})
+    beta = plan.method.beta if isinstance(plan.method, Momentum) else 0.9
+    method = Momentum(lr=plan.method.lr, beta=beta, batch_size=plan.method.batch_size)
+    plan = plan.model_copy(update={"model": model, "method": method})
+    network, validation = Network(model, plan.data, plan.seed, device), for_validation(setup)
+    start = network.x.clone()
+
+    def objective(rows: Rows) -> Objective:
+        network.load(start)
+        if network.local:
+            network.local.load({})
+        return Objective(plan, network, *(Examples.of(part, plan.data, device) for part in split(rows, plan.data, b"")))
+
+    def score(name: str) -> float:
+        choice, least = (families[0][0], 0), math.inf
+        for family, patience in families if len(objective(validation.rows[name]).test) else []:
+            tuning, own_least, since = objective(validation.rows[name]), math.inf, 0
+            for index, scores in enumerate(family(tuning)):
+                error = _error(scores, tuning.test.y)
+                own_least, since = (error, 0) if error < own_least else (own_least, since + 1)
+                if error < least:
+                    choice, least = (family, index), error
+                if since == patience:
+                    break
+        final = objective(setup.rows[name])
+        scores = next(scores for index, scores in enumerate(choice[0](final)) if index == choice[1])
+        return final.metric(scores.nan_to_num(0, 0, 0), final.test.y)
+
+    known: dict[int, float] = {}
+    for name in setup.honest:
+        rows = setup.rows[name]
+        if id(rows) not in known and not np.all(rows.is_train):
+            known[id(rows)] = score(name)
+    return {name: known[id(setup.rows[name])] for name in setup.honest if id(setup.rows[name]) in known}
+
+
+def _error(scores: Tensor, y: Tensor) -> float:
+    """Squared error, which a few rows measure more finely than they do accuracy."""
+    return float(losses.mean_loss("squared", scores.double(), y))
+
+
+def _ridge_path(objective: Objective, features: Callable[[Objective, Examples], Tensor]) -> Iterator[Tensor]:
+    train, test, classes = objective.train, objective.test, objective.plan.data.classes
+    z, z_test = features(objective, train), features(objective, test)
+    wanted, variance = (
+        losses.targets(train.y, len(classes) if classes else 1, z),
+        float(z.var(dim=0, correction=0).mean()),
+    )
+    for penalty in _PENALTIES:
+        yield heads.fit_ridge(RidgeHead(penalty=penalty * (variance or 1.0)), z, wanted)(z_test)
+
+
+def _descent(objective: Objective, lr: float, steps: int) -> Iterator[Tensor]:
+    x, memory, rng = objective.network.x.clone(), methods.Memory(), np.random.default_rng(objective.plan.seed)
+    for _ in range(_CHECKS):
+        for _ in range(-(-steps // _CHECKS)):
+            step, memory = methods.compute(objective, pb.MOMENTUM, Point(x), memory, rng)
+            clip_rows_((step := step.clone())[None], 1.0)
+            x = x - lr * step
+        scores = objective.evaluate(x, memory.private, rng).head(objective.features(objective.test))
+        yield losses.class_scores(objective.plan.model.loss, scores)

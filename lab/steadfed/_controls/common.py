@@ -1,0 +1,63 @@
+"""The common model: the same federation, attackers and defence, with one shared head."""
+
+import math
+import statistics
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from steadfed._controls.validation import for_validation
+from steadfed._experiment.setup import Setup
+from steadfed._launch import inprocess
+from steadfed_byzantine.settings import ProtocolAttack, Strategy
+from steadfed_core import events
+from steadfed_core.errors import DivergedError
+from steadfed_core.settings.federation import Plan
+from steadfed_core.settings.model import SharedHead
+from steadfed_server.folder import EVALUATIONS, RunFolder, read_log
+
+_FIRST_RATES = (1.0, 1 / 3, 3.0)
+_MOST_RATES = 6
+
+
+def common_model(setup: Setup, plan: Plan, device: str) -> tuple[dict[str, float], float | None]:
+    """Each honest client's metric, and the learning rate. The grid grows while its edge is best."""
+    validation, sign = for_validation(setup), 1 if plan.data.metric == "accuracy" else -1
+    merit: dict[float, float] = {}
+    rates = [plan.method.lr * factor for factor in _FIRST_RATES]
+    while rates and len(merit) < _MOST_RATES:
+        scores = _train(validation, plan, lr := rates.pop(0), device)
+        merit[lr] = sign * statistics.fmean(scores.values()) if scores else -math.inf
+        best = max(sorted(merit), key=merit.__getitem__)
+        if not rates and best in (min(merit), max(merit)):
+            rates.append(best / 3 if best == min(merit) else best * 3)
+    for lr in sorted(merit, key=merit.__getitem__, reverse=True):
+        if scores := _train(setup, plan, lr, device):
+            return scores, lr
+    return {}, None
+
+
+def _train(setup: Setup, plan: Plan, lr: float, device: str) -> dict[str, float]:
+    """Empty if it diverges. With no network here, attacks on the protocol become sign flips."""
+    old = setup.federation
+    head = old.model.head if isinstance(old.model.head, SharedHead) else SharedHead()
+    changes = {
+        "data": plan.data,
+        "evaluate_every": old.rounds,
+        "model": old.model.model_copy(update={"head": head}),
+        "method": old.method.model_copy(update={"lr": lr}),
+    }
+    strategies = {
+        name: Strategy.model_validate({"attack": "sign_flip"}) if isinstance(each.attack, ProtocolAttack) else each
+        for name, each in setup.strategies.items()
+    }
+    control = replace(setup, federation=old.model_copy(update=changes), strategies=strategies)
+    with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch, events.muted():
+        out = Path(scratch, "run")
+        RunFolder.create(out, control.federation, control.coordinator_secret)
+        try:
+            inprocess.launch(control, out, Path(scratch), device)
+        except DivergedError:
+            return {}
+        claims = read_log(out / EVALUATIONS, last_only=True)[0]["metric"]
+    return {name: claims[name] for name in setup.honest if name in claims}

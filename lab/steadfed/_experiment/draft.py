@@ -1,0 +1,146 @@
+"""Writes an experiment file that fits a table, or a folder of one table for each site."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steadfed._experiment.schemas import infer_columns, spellings
+from steadfed._experiment.sources import list_files
+from steadfed_core import events
+from steadfed_core.errors import InputError
+from steadfed_core.settings.schema import Columns
+from steadfed_worker.data import cells
+from steadfed_worker.data.rows import labelled
+from steadfed_worker.data.table import Table
+from steadfed_worker.data.tables import read_table
+
+_MOST_NUMERIC_CLASSES = 10
+_LARGEST_COHORT = 40
+_IDENTIFIER = re.compile(r"(^|[\W_])(id|uuid|mrn|ssn|index|serial)([\W_]|$)|(^|[\W_])(no|nr|number|key)\.?$")
+
+_TEMPLATE = """\
+# Train with `steadfed run` on this file. docs/settings.md explains every key.
+seed: 0
+rounds: {rounds}
+controls: false  # true also trains each site alone, one common model, and an untrained backbone
+data:
+  kind: table
+  path: {path}
+  partition: {partition}
+  test_fraction: 0.2
+  task: {task}
+  target: {target}
+{classes}\
+  columns:  # `number`, or a list of levels; delete a line to leave that column out
+{columns}\
+model:
+  backbone: {{kind: mlp, widths: [64, 16], skip: true}}
+  head: {{kind: shrink, batch_size: 64}}  # each site departs from the common head as far as its rows justify
+  l2: {l2}
+method: {{kind: momentum, lr: {lr}, beta: 0.9, batch_size: 64, update_norm: 1.0}}
+{cohort}\
+defence:
+  f: {f}  # {tolerance}
+  pre: [{{kind: nnm}}]
+  aggregator: {{kind: trimmed_mean}}
+"""
+
+
+def draft(data: Path, target: str, client_column: str | None, task: str | None, classes: Any, out: Path) -> str:
+    """The file's text. Its data path is relative to `out`."""
+    if not data.exists():
+        raise InputError(f"{data} does not exist. Check the path.")
+    if client_column is None and not data.is_dir():
+        raise InputError(
+            f"{data} is one table, so say whose rows are whose with --client-column, "
+            "or pass a folder with one table for each site."
+        )
+    tables = [read_table(path, target) for path in list_files(data, "table", "DATA")]
+    task = task or ("classification" if classes else _guess_task(tables, target))
+    tables = [labelled(table, target, regression=task == "regression") for table in tables]
+    skip = [target] if client_column is None else [target, client_column]
+    sites = len(tables) if client_column is None else len(spellings(tables, client_column))
+    columns = _without_identifiers(tables, infer_columns(tables, skip))
+    if task == "classification":
+        classes = classes or list(spellings(tables, target).values())
+    rows = sum(map(len, tables))
+    inputs = sum(1 if kind == "number" else len(kind) for kind in columns.values())
+    cohort = min(sites, _LARGEST_COHORT)
+    # Among sampled clients the liars' share varies, so the margin is wider.
+    f = min((cohort - 1) // 2, -(-cohort // 4) if cohort == sites else cohort * 3 // 8)
+    return _TEMPLATE.format(
+        rounds=300,
+        path=_quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix()),
+        partition="{kind: file}" if client_column is None else f"{{kind: column, column: {_quoted(client_column)}}}",
+        task=task,
+        target=_quoted(target),
+        classes=_classes_line(classes) if task == "classification" else "",
+        columns="".join(f"    {_quoted(name)}: {_flow(kind)}\n" for name, kind in columns.items()),
+        l2=f"{min(0.1, 10 / rows):.2g}",
+        lr=f"{min(0.1, 10 / inputs):.2g}",
+        cohort="" if cohort == sites else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
+        f=f,
+        tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
+    )
+
+
+def _guess_task(tables: Sequence[Table], target: str) -> str:
+    numbers, texts = map(sum, zip(*(table.count_kinds(target) for table in tables), strict=True))
+    values = [value for label in spellings(tables, target) if (value := cells.number(label)) is not None]
+    few = len(values) <= 2 or (len(values) <= _MOST_NUMERIC_CLASSES and all(value.is_integer() for value in values))
+    task = "classification" if texts >= numbers or few else "regression"
+    events.emit("note", f"{target} looks like a target for {task}; --task says otherwise")
+    return task
+
+
+def _without_identifiers(tables: Sequence[Table], columns: Columns) -> Columns:
+    kept: Columns = {}
+    for name, kind in columns.items():
+        if _is_identifier(tables, name, numeric=kind == "number"):
+            events.warn("note", f"left out the column {name}, which looks like an identifier")
+        else:
+            kept[name] = kind
+    if not kept:
+        raise InputError("no column is left to learn from. Add feature columns.")
+    return kept
+
+
+def _is_identifier(tables: Sequence[Table], name: str, *, numeric: bool) -> bool:
+    """Nearly every row has its own value; and for numbers, they are whole, and count up or are named so."""
+    rows = sum(map(len, tables))
+    distinct = sum(len(set(table.column(name))) for table in tables)
+    named = bool(_IDENTIFIER.search(cells.fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+    if rows < 10 or distinct < (0.5 if named else 0.95) * rows:
+        return False
+    if not numeric:
+        return True
+    parts = [values[~np.isnan(values)] for table in tables for values in [table.numbers(name)]]
+    if not all((part == part.round()).all() for part in parts):
+        return False
+    steps = [b - a for part in parts for a, b in pairwise(np.sort(part).tolist())]
+    return named or sum(step == 1 for step in steps) >= 0.9 * len(steps)
+
+
+def _classes_line(classes: Any) -> str:
+    hint = ""
+    if isinstance(classes, list) and len(classes) > 2:
+        hint = f"  # to merge some: {{first: {_flow(classes[:1])}, rest: {_flow(classes[1:6])}}}" * (len(classes) <= 6)
+    return f"  classes: {_flow(classes)}{hint}\n"
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_quoted(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    return "[" + ", ".join(map(_flow, value)) + "]" if isinstance(value, list) else _quoted(str(value))
+
+
+def _quoted(text: str) -> str:
+    """Plain where YAML would read it back unchanged."""
+    plain = re.fullmatch(r"(-?\w|\.+/|/)[\w./-]*", text) and text.lower() not in ("null", "yes", "no", "on", "off")
+    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable() or "“" in text)

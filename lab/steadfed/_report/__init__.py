@@ -1,0 +1,50 @@
+"""One self-contained page about a run, or several."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from steadfed._formats import format_bytes, format_metric
+from steadfed._report import charts
+from steadfed._report.runs import Run
+from steadfed_core import storage
+from steadfed_core.settings.defence import describe
+
+_AXES = {"round": "rounds", "seconds": "seconds", "megabytes": "MB, up and down"}
+_CONTROLS = {"local_only": "Local only", "common_model": "Common model", "frozen_backbone": "Frozen backbone"}
+
+
+def write_report(folders: Sequence[Path], out: Path) -> None:
+    names = [folder.resolve().name for folder in folders]
+    runs = [
+        Run.read(folder, name if names.count(name) == 1 else str(folder))
+        for folder, name in zip(folders, names, strict=True)
+    ]
+    metrics = {run.federation.data.metric for run in runs}
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    page = environment.from_string((files(__name__) / "report.html").read_text(encoding="utf-8")).render(
+        runs=runs,
+        curves={metric: _curves(runs, metric) for metric in sorted(metrics)},
+        box=charts,
+        controls=_CONTROLS,
+        describe=describe,
+        show=format_metric,
+        show_bytes=format_bytes,
+        version=storage.FORMAT,
+    )
+    storage.write_file(out, page)
+
+
+def _curves(runs: Sequence[Run], metric: str) -> list[charts.Chart]:
+    """A run with another metric has an empty line, so that colours keep their meaning."""
+    curves = [run.curve if run.federation.data.metric == metric else [] for run in runs]
+    return [
+        charts.chart(
+            label,
+            [[(getattr(mark, axis), mark.metric) for mark in curve] for curve in curves],
+            lambda value: f"{100 * value:.4g}%" if metric == "accuracy" else f"{value:.5g}",
+        )
+        for axis, label in _AXES.items()
+    ]

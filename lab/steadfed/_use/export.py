@@ -1,0 +1,86 @@
+"""A site's model as one file that plain PyTorch loads."""
+
+import io
+import json
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from steadfed._use.outputs import check_output
+from steadfed._use.predict import head_of
+from steadfed_core import storage
+from steadfed_core.errors import InputError
+from steadfed_core.scaling import INPUT_LIMIT
+from steadfed_worker import losses
+from steadfed_worker.heads import Head
+from steadfed_worker.site_model import MODEL, SiteModel
+
+
+class _Standalone(nn.Module):
+    """From raw values to class scores, or to the target in its own units."""
+
+    source: Tensor
+    level: Tensor
+    mean: Tensor
+    deviation: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, model: SiteModel, head: Head) -> None:
+        super().__init__()
+        self.backbone, self._schema, self._loss = model.network.backbone, model.plan.data, model.plan.model.loss
+        # Input j is column source[j]: its value if level[j] is -1, and otherwise whether it equals level[j].
+        kinds = (self._schema.columns or {}).values()
+        pairs = [
+            (i, level) for i, kind in enumerate(kinds) for level in ([-1] if kind == "number" else range(len(kind)))
+        ]
+        scaling, shape = self._schema.scaling, (-1, *[1] * (len(self._schema.input_shape) - 1))
+        for name, values in {
+            "source": torch.tensor([source for source, _ in pairs], dtype=torch.int64),
+            "level": torch.tensor([level for _, level in pairs], dtype=torch.int64),
+            "mean": torch.tensor(scaling.mean if scaling else [0], dtype=torch.float64).view(shape),
+            "deviation": torch.tensor(scaling.deviation if scaling else [1], dtype=torch.float64).view(shape),
+            "weight": head.weight,
+            "bias": head.bias,
+        }.items():
+            self.register_buffer(name, values)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        x, scaling = raw * torch.ones_like(self.mean[:1]), self._schema.scaling  # to float64, whatever came
+        if self._schema.columns is not None:
+            x = x[:, self.source]
+            x = torch.where(self.level < 0, x, (x == self.level).double())
+        x = ((x - self.mean) / self.deviation).nan_to_num(0.0)
+        x = x if scaling is None else x.clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        scores = torch.addmm(self.bias, self.backbone(x.float()).flatten(1), self.weight)
+        if self._schema.classes is not None:
+            return losses.class_scores(self._loss, scores)
+        values = scores[:, 0].double()
+        return values if scaling is None else values * scaling.target_deviation + scaling.target_mean
+
+
+def export(model: SiteModel, folder: Path, out: Path) -> None:
+    check_output(out, folder / MODEL)
+    schema, module = model.plan.data, _Standalone(model, head_of(model, folder)).eval()
+    for parameter in module.parameters():
+        parameter.data = parameter.data.clone()  # they are views of one vector, which the format cannot say
+        parameter.requires_grad_(False)
+    shape = schema.input_shape if schema.columns is None else (len(schema.columns),)
+    try:
+        program = torch.export.export(module, (torch.zeros(2, *shape),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+    except Exception as error:
+        raise InputError(
+            f"torch.export cannot trace this backbone: {str(error).splitlines()[0]}. "
+            "Remove branches on tensor values from its forward, or use `steadfed predict`."
+        ) from None
+    facts = {
+        "format": storage.FORMAT,
+        "shape": shape,
+        "columns": schema.columns,
+        "target": schema.target,
+        "classes": schema.classes and list(schema.classes),
+    }
+    content = io.BytesIO()
+    torch.export.save(program, content, extra_files={"steadfed.json": json.dumps(facts)})
+    storage.write_file(out, content.getvalue())

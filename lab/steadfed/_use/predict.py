@@ -1,0 +1,76 @@
+"""Predictions from a site's model, and a new site's model from the shared one."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from steadfed._use.outputs import check_output, write_csv
+from steadfed_core.errors import InputError
+from steadfed_core.scaling import scaled_inputs
+from steadfed_core.settings.model import SharedHead, ShrinkHead
+from steadfed_core.settings.plugin import Plugin
+from steadfed_server.folder import claim
+from steadfed_worker import losses
+from steadfed_worker.data.arrays import Arrays
+from steadfed_worker.data.rows import inputs
+from steadfed_worker.data.site import open_source, read_site
+from steadfed_worker.examples import Examples
+from steadfed_worker.heads import Head
+from steadfed_worker.objective import Objective, Private
+from steadfed_worker.site_model import MODEL, SiteModel
+
+
+def head_of(model: SiteModel, folder: Path) -> Head:
+    """The site's own; or in the coordinator's model, the common one."""
+    if model.head is not None:
+        return model.head
+    if not isinstance(model.plan.model.head, SharedHead | ShrinkHead):
+        raise InputError(
+            f"{folder} holds only the shared backbone, since {model.plan.model.head.kind} heads are private. "
+            f"Pass a site's folder, such as {folder / 'sites' / 'NAME'}, or make one with `steadfed personalize`."
+        )
+    return Head.common(model.network)
+
+
+def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugin | None) -> int:
+    """Writes one line for each example, and returns their count."""
+    check_output(out, data, folder / MODEL)
+    schema, head, network = model.plan.data, head_of(model, folder), model.network
+    source = open_source(data, schema, loader, with_labels=False)
+    x = torch.tensor(scaled_inputs(inputs(source, schema), schema.scaling), device=network.device)
+    with torch.no_grad():
+        scores = torch.cat([head(network.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
+    files = source.others.get("file") if isinstance(source, Arrays) else None
+    first = ["row", *range(1, len(x) + 1)] if files is None else ["file", *files.tolist()]
+    if schema.classes is None:
+        values = scores[:, 0].double()
+        if schema.scaling is not None:
+            values = values * schema.scaling.target_deviation + schema.scaling.target_mean
+        header, lines = ["prediction"], [[value] for value in values.tolist()]
+    else:
+        classes, chosen = list(schema.classes), losses.predicted_classes(scores).tolist()
+        shown = losses.class_scores(model.plan.model.loss, scores).tolist()
+        header = ["prediction", *(f"score_{name}" for name in classes)]
+        lines = [[classes[index], *(f"{score:.6f}" for score in row)] for index, row in zip(chosen, shown, strict=True)]
+    write_csv(out, ([name, *line] for name, line in zip(first, [header, *lines], strict=True)))
+    return len(lines)
+
+
+def personalize(model: SiteModel, data: Path, out: Path, loader: Plugin | None) -> int:
+    """Fits a head on all rows of `data`, and returns their count. A shared head is adapted as `shrink` would."""
+    plan, network = model.plan, model.network
+    if isinstance(plan.model.head, SharedHead):
+        if plan.model.loss != "squared":
+            raise InputError(
+                f"this model has one shared head under the {plan.model.loss} loss, so there is no head to fit. "
+                "Predict with the run's folder as it is, or train with model.head {kind: sgd}."
+            )
+        plan = plan.model_copy(update={"model": plan.model.model_copy(update={"head": ShrinkHead()})})
+    rows = Examples.of(read_site(data, plan.data, loader), plan.data, network.device)
+    objective = Objective(plan, network, rows, Examples(rows.x[:0], rows.y[:0]))
+    head = objective.evaluate(network.x.clone(), Private(), np.random.default_rng(0)).head
+    claim(out, resumable=False)
+    replace(model, head=head).save(out)
+    return len(rows)
