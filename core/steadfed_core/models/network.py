@@ -39,7 +39,7 @@ class Network:
         self.plugin = model.backbone if isinstance(model.backbone, Plugin) else None
         self.fingerprint = fingerprint(self.module) if self.plugin else None
         self.module.to(device).eval()
-        self.local = LocalState(self.module, device) if self.plugin else None
+        self.local = LocalState(self.backbone, device) if self.plugin else None
         self._parameters = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         if not self._parameters:
             raise InputError("the backbone has no trainable parameter, so nothing is shared. Unfreeze some.")

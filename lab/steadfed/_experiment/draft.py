@@ -83,7 +83,7 @@ def draft(data: Path, target: str, client_column: str | None, task: str | None, 
         classes=_classes_line(classes) if task == "classification" else "",
         columns="".join(f"    {_quoted(name)}: {_flow(kind)}\n" for name, kind in columns.items()),
         l2=f"{min(0.1, 10 / rows):.2g}",
-        lr=f"{min(0.3, 15 / inputs):.2g}",  # stable even if all columns are one
+        lr=f"{min(0.3, max(0.1, rows / 10_000), 15 / inputs):.2g}",  # stable even if all columns are the same
         cohort="" if cohort == sites else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
         f=f,
         tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
