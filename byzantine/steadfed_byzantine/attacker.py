@@ -13,7 +13,7 @@ from steadfed_core.compression import Quantized, Sparse
 from steadfed_core.errors import InputError
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
-from steadfed_core.vectors import FLOAT32_MAX, from_bytes, to_bytes
+from steadfed_core.vectors import FLOAT32_MAX, from_bytes
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Buffer, Reply, Task
 from steadfed_worker.client import Client, Update
@@ -106,9 +106,9 @@ def _encode(forged: Tensor, update: Update) -> Buffer:
     codec = update.codec
     if isinstance(codec, Sparse) and not codec.shared:
         forged = forged[codec.mask(forged.device)] * (codec.d / codec.k)
-    limit = FLOAT32_MAX / (2 * len(forged) ** 0.5) if isinstance(codec, Quantized) else FLOAT32_MAX
+    limit = FLOAT32_MAX / (2 * len(forged) ** 0.5) if isinstance(codec, Quantized) else 0.99 * FLOAT32_MAX
     forged = forged.nan_to_num(0.0).clamp(-limit, limit).float()
-    return codec.encode(forged, update.seed) if isinstance(codec, Quantized) else to_bytes(forged)
+    return (codec.values if isinstance(codec, Sparse) else codec).encode(forged, update.seed)
 
 
 def _invent(schema: Schema) -> Rows:

@@ -89,7 +89,7 @@ class Rogue:
             head.score.train_loss = fill
             head.size = extra
         else:
-            head.size = codec_for(self._plan.compression, self._d, task.kind, task.mask_seed).size + extra
+            head.size = codec_for(self._plan, self._d, task.kind, task.mask_seed).size + extra
         return Reply(head, np.full(head.size // 4 + 1, fill, "<f4").tobytes()[: head.size])
 
     async def _silent(self, stream: Stream, task: pb.Task) -> None:

@@ -1,5 +1,6 @@
 """Unbiased compressors, as the bytes that cross the wire."""
 
+import math
 import struct
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,8 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from steadfed_core.settings.method import Compression, Quantize, RandK
-from steadfed_core.vectors import FLOAT32_MAX, norm, to_bytes
+from steadfed_core.settings.federation import Plan
+from steadfed_core.settings.method import Quantize, RandK
+from steadfed_core.vectors import FLOAT32_MAX, from_bytes, norm, to_bytes
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Buffer
 
@@ -34,13 +36,18 @@ class Codec(Protocol):
         """The vector that the defence sees: K values under a shared mask, and otherwise d."""
 
 
-def codec_for(compression: Compression, d: int, kind: pb.Kind, mask_seed: int) -> Codec:
+def codec_for(plan: Plan, d: int, kind: pb.Kind, mask_seed: int) -> Codec:
+    compression, half = plan.compression, plan.wire_type == "bfloat16"
     if kind in (pb.MOMENTUM, pb.DIFFERENCE):
         if isinstance(compression, RandK):
-            return Sparse(d, compression.kept(d), mask_seed, compression.shared_mask)
+            return Sparse(d, compression.kept(d), mask_seed, compression.shared_mask, half)
         if isinstance(compression, Quantize):
             return Quantized(d, compression.bits)
-    return Dense(d)
+    return Dense(d, half)
+
+
+def _generator(device: torch.device, seed: int) -> torch.Generator:
+    return torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
 
 
 def mask(seed: int, d: int, k: int) -> Tensor:
@@ -62,21 +69,36 @@ _cached_mask = lru_cache(maxsize=64)(_draw_mask)
 
 @dataclass(frozen=True)
 class Dense:
+    """With `half`, values are rounded to bfloat16 at random, which keeps them unbiased."""
+
     d: int
-    plain = True
+    half: bool = False
 
     @property
     def size(self) -> int:
-        return 4 * self.d
+        return (2 if self.half else 4) * self.d
+
+    @property
+    def plain(self) -> bool:
+        return not self.half
 
     def encode(self, vector: Tensor, seed: int) -> Buffer:
-        return to_bytes(vector)
+        if self.half:
+            generator = _generator(vector.device, seed)
+            noise = torch.randint(2**16, (self.d,), generator=generator, dtype=torch.int32, device=vector.device)
+            rounded = ((vector.view(torch.int32) + noise) & -(2**16)).view(torch.float32)
+            vector = torch.where(vector.isfinite(), rounded, vector)
+        return to_bytes(vector, half=self.half)
 
     def is_finite(self, payload: NDArray[np.uint8]) -> bool:
+        if self.half:
+            return bool((payload.view("<u2") & 0x7F80).max() < 0x7F80)
         values = payload.view("<f4")
-        return bool(np.isfinite(values.min()) and np.isfinite(values.max()))
+        return math.isfinite(values.min()) and math.isfinite(values.max())
 
     def decode(self, payload: NDArray[np.uint8], device: torch.device) -> Tensor:
+        if self.half:
+            return from_bytes([payload.data], device, half=True)
         return torch.from_numpy(payload.view("<f4")).to(device)
 
 
@@ -88,26 +110,32 @@ class Sparse:
     k: int
     mask_seed: int
     shared: bool
+    half: bool = False
+
+    @property
+    def values(self) -> Dense:
+        """The codec of the kept values."""
+        return Dense(self.k, self.half)
 
     @property
     def size(self) -> int:
-        return 4 * self.k
+        return self.values.size
 
     @property
     def plain(self) -> bool:
-        return self.shared
+        return self.shared and not self.half
 
     def mask(self, device: torch.device) -> Tensor:
         return mask(self.mask_seed, self.d, self.k).to(device)
 
     def encode(self, vector: Tensor, seed: int) -> Buffer:
-        return to_bytes(vector[self.mask(vector.device)] * (self.d / self.k))
+        return self.values.encode(vector[self.mask(vector.device)] * (self.d / self.k), seed)
 
     def is_finite(self, payload: NDArray[np.uint8]) -> bool:
-        return Dense(self.k).is_finite(payload)
+        return self.values.is_finite(payload)
 
     def decode(self, payload: NDArray[np.uint8], device: torch.device) -> Tensor:
-        values = Dense(self.k).decode(payload, device)
+        values = self.values.decode(payload, device)
         return values if self.shared else values.new_zeros(self.d).index_copy_(0, self.mask(device), values)
 
 
@@ -132,7 +160,7 @@ class Quantized:
 
     def encode(self, vector: Tensor, seed: int) -> Buffer:
         length = np.float32(np.inf if (exact := norm(vector)) > FLOAT32_MAX else exact)
-        noise = torch.rand(self.d, generator=torch.Generator(vector.device).manual_seed(seed), device=vector.device)
+        noise = torch.rand(self.d, generator=_generator(vector.device, seed), device=vector.device)
         scaled = (vector.abs().double() / float(length) * self.levels).nan_to_num(0.0)
         levels = (scaled + noise).floor().clamp(max=self.levels).int()
         codes = (levels | (vector < 0).int() << (self.bits - 1)).cpu().numpy().astype("<u2")

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfed_core import native
 from steadfed_core.wire.framing import Buffer
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -18,18 +19,14 @@ def column_blocks(rows: Tensor) -> Iterator[slice]:
     return (slice(start, start + width) for start in range(0, d, width))
 
 
-def row_norms(rows: Tensor) -> Tensor:
+def row_norms(rows: Tensor, centre: Tensor | None = None) -> Tensor:
+    """Or with `centre`, the rows' distances from it."""
+    if native.handles(rows, centre):
+        return torch.from_numpy(np.sqrt(native.squared_distances(rows, centre)))
     squares = torch.zeros(len(rows), dtype=torch.float64, device=rows.device)
     for block in column_blocks(rows):
-        squares += torch.linalg.vector_norm(rows[:, block], dim=1, dtype=torch.float64).square()
-    return squares.sqrt()
-
-
-def rough_distances(rows: Tensor, centre: Tensor) -> Tensor:
-    """In float32, so a huge row's is infinite."""
-    squares = rows.new_zeros(len(rows))
-    for block in column_blocks(rows):
-        squares += torch.linalg.vector_norm(rows[:, block] - centre[block], dim=1).square()
+        values = rows[:, block].double()
+        squares += torch.linalg.vector_norm(values if centre is None else values - centre[block], dim=1).square()
     return squares.sqrt()
 
 
@@ -49,19 +46,23 @@ def clip_rows_(rows: Tensor, radius: float, norms: Tensor | None = None) -> Tens
 
 def descend(x: Tensor, g: Tensor, lr: float) -> Tensor:
     """A multiply and then a subtract, never fused, so that every machine gets the same bits."""
-    return x - g * lr
+    step = g * lr
+    return torch.sub(x, step, out=step)
 
 
-def to_bytes(vector: Tensor) -> memoryview:
-    """Little-endian float32. Shares memory with a CPU tensor."""
-    return np.ascontiguousarray(vector.detach().cpu().numpy(), dtype="<f4").data.cast("B")
+def to_bytes(vector: Tensor, *, half: bool = False) -> memoryview:
+    """Little-endian float32, which shares memory with a CPU tensor; or with `half`, the nearest bfloat16."""
+    values = vector.detach().bfloat16().view(torch.int16) if half else vector.detach()
+    return np.ascontiguousarray(values.cpu().numpy(), dtype="<i2" if half else "<f4").data.cast("B")
 
 
-def from_bytes(pieces: Sequence[Buffer], device: torch.device) -> Tensor:
-    """A copy in memory that torch aligned, since some kernels round by alignment."""
-    vector = torch.empty(sum(map(len, pieces)) // 4, dtype=torch.float32)
-    target, offset = vector.numpy().view(np.uint8).data, 0
+def from_bytes(pieces: Sequence[Buffer], device: torch.device, *, half: bool = False) -> Tensor:
+    """As float32, in memory that torch aligned, since some kernels round by alignment."""
+    raw, offset = torch.empty(sum(map(len, pieces)), dtype=torch.uint8), 0
+    target = raw.numpy().data
     for piece in pieces:
         target[offset : offset + len(piece)] = piece
         offset += len(piece)
-    return vector.to(device)
+    if not offset:
+        return torch.empty(0, device=device)
+    return raw.view(torch.bfloat16 if half else torch.float32).to(device).float()

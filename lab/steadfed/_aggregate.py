@@ -77,6 +77,8 @@ def _as_matrix(vectors: Any) -> Tensor:
 
 
 def _finite(rows: Tensor) -> Tensor:
+    if rows.dtype == torch.float32 and rows.sum().isfinite():  # the quickest proof
+        return rows
     low, high = map(float, torch.aminmax(rows))
     if not np.isfinite([low, high]).all():
         bad = (~rows.isfinite().all(dim=1)).nonzero().flatten().tolist()

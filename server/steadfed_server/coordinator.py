@@ -47,7 +47,9 @@ class Coordinator:
         self.progress = progress.load(folder.state, federation.names, device) or progress.Progress.initial(
             methods.State.initial(network.x, federation), federation.names
         )
-        self._downlink = Downlink(self.progress.state, catch_up=self.plan.shared_mask)
+        self._downlink = Downlink(
+            self.progress.state, catch_up=self.plan.shared_mask, half=federation.wire_type == "bfloat16"
+        )
         if not self.finished:
             for log in (ROUNDS, EVALUATIONS):
                 folder.truncate(log, self.progress.log_sizes.get(log, 0))
@@ -72,7 +74,7 @@ class Coordinator:
                     f"the run diverged in round {number}: {error}.\nLower method.lr, standardize the data, or, "
                     "if some clients may be attacking, set method.clip and a robust defence."
                 ) from None
-            record |= {**_byte_counts(traffic), "seconds": time.perf_counter() - began}
+            record |= {**_byte_counts(traffic), "seconds": time.perf_counter() - began, "time": time.time()}
             self._commit(record, evaluation, traffic)
 
     def _agree_on_scaling(self, traffic: Traffic) -> Generator[Exchange, None, dict[str, Reason]]:
@@ -102,7 +104,7 @@ class Coordinator:
         stage = methods.stage_of(federation, kind)
         cohort = cohorts.sample(federation, kind, generator(self._secret, "cohort", number))
         seeds = {name: self._mask_seed(number, kind, name) for name in cohort}
-        codecs = {name: codec_for(federation.compression, self.d, kind, seed) for name, seed in seeds.items()}
+        codecs = {name: codec_for(self.plan, self.d, kind, seed) for name, seed in seeds.items()}
         exchange = Updates(number, kind, codecs, stage.quorum, self._task_maker(number, kind, seeds))
         yield exchange
         self._note_replies(exchange, traffic)
@@ -199,7 +201,7 @@ class Coordinator:
 
     def _announce(self, record: Record, evaluation: Record | None) -> None:
         label = f"round {record['round']} of {self.federation.rounds}"
-        fields = {key: value for key, value in record.items() if key != "bytes_by_client"}
+        fields = {key: value for key, value in record.items() if key not in ("bytes_by_client", "time")}
         if record["failed"]:
             events.warn("round", f"{label} failed: too few valid replies", **fields)
         else:

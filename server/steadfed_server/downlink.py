@@ -17,10 +17,14 @@ _SEED_BYTES = 8
 
 
 class Downlink:
-    """Changes are short only under a shared mask; `catch_up` says whether there is one."""
+    """Changes are short only under a shared mask; `catch_up` says whether there is one.
 
-    def __init__(self, state: State, *, catch_up: bool) -> None:
-        self._catch_up = catch_up
+    With `half`, clients see x rounded to bfloat16, until the final download. `marina` never does:
+    the rounding would drown the difference between two points.
+    """
+
+    def __init__(self, state: State, *, catch_up: bool, half: bool) -> None:
+        self._catch_up, self._half = catch_up, half and state.previous is None
         self._changes: deque[tuple[int, Buffer]] = deque()
         self._held: dict[str, int] = {}
         self._show(state)
@@ -39,7 +43,7 @@ class Downlink:
         fields = ("previous", "g") if pair else ("x",)
         for field in fields:
             if field not in self._serialised:
-                self._serialised[field] = to_bytes(getattr(self._state, field))
+                self._serialised[field] = to_bytes(getattr(self._state, field), half=self._half)
         return [self._serialised[field] for field in fields]
 
     def advance(self, state: State, mask_seed: int, mask: Tensor | None) -> None:
@@ -47,7 +51,8 @@ class Downlink:
         if not self._catch_up:
             return
         changed = state.x if state.previous is None else state.g
-        self._changes.append((0, to_bytes(changed)) if mask is None else (mask_seed, to_bytes(changed[mask])))
+        seed, values = (0, changed) if mask is None else (mask_seed, changed[mask])
+        self._changes.append((seed, to_bytes(values, half=self._half)))
         excess = sum(_SEED_BYTES + len(values) for _, values in self._changes)
         excess -= sum(map(len, self._vectors(pb.DIFFERENCE)))
         while self._changes and (excess >= 0 or len(self._changes) > _MAX_CHANGES):
@@ -59,7 +64,9 @@ class Downlink:
             self._held[name] = self._state.steps
 
     def model_for(self, name: str, kind: pb.Kind, *, whole: bool) -> tuple[pb.Model, Sequence[Buffer]]:
-        model = pb.Model(version=self._state.steps, checksum=self._checksum)
+        if self._half and kind == pb.FINAL:
+            return pb.Model(version=self._state.steps, vectors=1), [to_bytes(self._state.x)]
+        model = pb.Model(version=self._state.steps, checksum=self._checksum, half=self._half)
         missed = self._state.steps - self._held.get(name, -len(self._changes) - 1)
         if whole or missed > len(self._changes):
             vectors = self._vectors(kind)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import grpc
 from cryptography import x509
@@ -173,7 +173,7 @@ class Hub:
         finally:
             self.exchange = None
         self._note_misses(exchange)
-        exchange.traffic = self.take_traffic()
+        exchange.traffic = self.take_traffic({*exchange.cohort, *exchange.rejected})
 
     def _note_misses(self, exchange: Exchange) -> None:
         for name in exchange.accepted & self._misses.keys():
@@ -186,9 +186,10 @@ class Hub:
             self._benched_until[name] = exchange.round + min(2 ** self._misses[name] - 1, _MAX_BENCH_ROUNDS)
             self._misses[name] += 1
 
-    def take_traffic(self) -> Traffic:
+    def take_traffic(self, names: Iterable[str] = ()) -> Traffic:
+        """Of those clients, and of streams that have ended. An idle client's pings count when it is next asked."""
         traffic, self._traffic = self._traffic, {}
-        for link in self._metered:
+        for link in filter(None, map(self.links.get, names)):
             if any(moved := link.meter.take()):
                 add_traffic(traffic, {link.name: moved})
         return traffic

@@ -18,7 +18,7 @@ from steadfed_core.defences.pipeline import defend
 from steadfed_core.errors import DivergedError
 from steadfed_core.settings.federation import Federation, Stage
 from steadfed_core.settings.method import Marina, NoCompression, RandK
-from steadfed_core.vectors import clip_rows_, descend, norm, rough_distances, row_norms
+from steadfed_core.vectors import clip_rows_, descend, norm, row_norms
 from steadfed_core.wire import federation_pb2 as pb
 
 NORM_WINDOW = 9
@@ -99,11 +99,11 @@ def advance(
     adds_to_g = around_g or kind == pb.DIFFERENCE
     start = None if adds_to_g else state.g if mask is None else state.g[mask]
     g = defend(vectors, pre=stage.pre, aggregator=stage.aggregator, f=stage.f, rng=rng, start=start)
-    distances = rough_distances(replies, g).tolist()
+    distances = row_norms(replies, g).tolist()
     if mask is not None:
         g = torch.zeros_like(state.g).index_copy_(0, mask, g)
     if adds_to_g:
-        g = state.g + g if mask is None else state.g.index_add(0, mask, g[mask])
+        g = g.add_(state.g) if mask is None else state.g.index_add(0, mask, g[mask])
     x = descend(state.x, g, federation.method.lr)
     _check_divergence(x, g)
 
@@ -126,6 +126,6 @@ def _recent_norms(federation: Federation, state: State, kind: pb.Kind, norms: Te
 
 def _check_divergence(x: Tensor, g: Tensor) -> None:
     for what, vector, limit in (("the aggregate", g, _ABSURD_AGGREGATE), ("a weight", x, _ABSURD_WEIGHT)):
-        largest = float(torch.linalg.vector_norm(vector, ord=math.inf))
+        largest = max(abs(float(end)) for end in torch.aminmax(vector))
         if not largest <= limit:
             raise DivergedError(f"{what} reached {largest:.3g}")

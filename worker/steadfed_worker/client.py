@@ -117,7 +117,7 @@ class Client:
         secret, memory = self._folder.secret, self._folder.recall(task.last_accepted)
         rng = generator(secret, purpose, task.round)
         vector, memory = methods.compute(self.objective, task.kind, point, memory, rng)
-        codec = codec_for(self.plan.compression, len(vector), task.kind, task.mask_seed)
+        codec = codec_for(self.plan, len(vector), task.kind, task.mask_seed)
         return Update(task, point, vector, codec, derive_seed(secret, purpose, "rounding", task.round)), memory
 
     def _evaluate(self, task: pb.Task, point: Point) -> Reply:

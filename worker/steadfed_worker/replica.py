@@ -36,13 +36,13 @@ class Replica:
     def update(self, task: Task) -> Point | None:
         """None if the task's changes do not lead from this copy to the coordinator's model."""
         model = task.head.model
-        if sum(map(len, task.payload)) % 4:
-            raise ProtocolError("a task's payload is not made of float32 values")
-        values = from_bytes(task.payload, self._device)
+        if sum(map(len, task.payload)) % (2 if model.half else 4):
+            raise ProtocolError("a task's payload is not made of whole values")
+        values = from_bytes(task.payload, self._device, half=model.half)
         if model.vectors:
             if model.vectors > 2 or len(values) != model.vectors * self._d:
                 raise ProtocolError("a task's model has the wrong length")
-            vectors = [values] if model.vectors == 1 else [half.clone() for half in values.split(self._d)]
+            vectors = [values] if model.vectors == 1 else [part.clone() for part in values.split(self._d)]
         else:
             vectors, self._vectors = self._vectors, []
             if not self._catch_up(vectors, model, values):
@@ -72,5 +72,5 @@ class Replica:
                 vectors[-1].copy_(new)
         checksum = 0
         for vector in vectors:
-            checksum = zlib.crc32(to_bytes(vector), checksum)
+            checksum = zlib.crc32(to_bytes(vector, half=model.half), checksum)
         return checksum == model.checksum

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from steadfed_core import native
 from steadfed_core.vectors import column_blocks
 
 Matrix = NDArray[np.float64]
@@ -26,6 +27,13 @@ class Basis:
         self.rows = rows
         self._start = start
         self.count = len(rows) + (1 if start is None else 2)
+
+    @cached_property
+    def pointers(self) -> list[int] | None:
+        """For the compiled kernels, if they can take these rows. Without the origin."""
+        if not native.handles(self.rows, self._start):
+            return None
+        return [*native.pointers(self.rows).tolist(), *([] if self._start is None else [self._start.data_ptr()])]
 
     def unit(self, index: int) -> Matrix:
         weights = np.zeros(self.count)
@@ -61,6 +69,8 @@ class Basis:
         return gram
 
     def _gram(self, centre: int | None) -> Matrix:
+        if self.pointers is not None:
+            return native.gram([*self.pointers, 0], self.rows.shape[1], 0 if centre is None else self.pointers[centre])
         size = self.count - (centre is None)
         total = torch.zeros(size, size, dtype=torch.float64, device=self.rows.device)
         for columns in column_blocks(self.rows):
@@ -117,6 +127,8 @@ class Cloud:
         return torch.stack([self.vector(point) for point in self.weights]) if self.mixed else self.basis.rows.clone()
 
     def vector(self, point: Matrix) -> Tensor:
+        if self.basis.pointers is not None:
+            return native.combine(self.basis.pointers, self.basis.rows.shape[1], point[:-1])
         return self.moved_to(point[None]).per_coordinate(lambda block: block[0])
 
     def per_coordinate(self, reduce: Callable[[Tensor], Tensor]) -> Tensor:

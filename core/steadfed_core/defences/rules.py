@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfed_core import native
 from steadfed_core.defences.cloud import Cloud, most_central
 
 
@@ -25,6 +26,9 @@ def trimmed_mean(cloud: Cloud, f: int) -> Tensor:
     """
     if f == 0:
         return mean(cloud)
+    if cloud.basis.pointers is not None:
+        weights = cloud.weights[:, :-1] if cloud.mixed else None
+        return native.trimmed_mean(cloud.basis.pointers, cloud.basis.rows.shape[1], f, weights)
     kept, dtype = slice(f, len(cloud) - f), cloud.basis.rows.dtype
 
     def reduce(block: Tensor) -> Tensor:

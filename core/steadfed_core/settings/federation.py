@@ -1,7 +1,7 @@
 """The coordinator's file, and the part of it that clients are told."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -23,6 +23,7 @@ def check_name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(check_name)]
+WireType = Literal["float32", "bfloat16"]
 
 
 class Training(Section):
@@ -38,6 +39,7 @@ class Training(Section):
     cohort: Cohort = Cohort()
     defence: Defence = Defence()
     compression: Compression = NoCompression()
+    wire_type: WireType = "float32"
 
     @field_validator("format")
     @classmethod
@@ -58,6 +60,7 @@ class Plan(Section):
     model: Model
     method: Method
     compression: Compression
+    wire_type: WireType = "float32"
     fingerprint: str | None = None  # of a custom backbone
 
     def with_scaling(self, scaling: Scaling | None) -> "Plan":
@@ -130,4 +133,5 @@ class Federation(Training):
             fingerprint=fingerprint,
             method=self.method,
             compression=self.compression,
+            wire_type=self.wire_type,
         )

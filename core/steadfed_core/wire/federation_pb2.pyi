@@ -91,16 +91,18 @@ class Task(_message.Message):
     def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., last_accepted: _Optional[int] = ..., cohort_size: _Optional[int] = ..., mask_seed: _Optional[int] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., size: _Optional[int] = ..., scaling: _Optional[bool] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("version", "vectors", "changes", "checksum")
+    __slots__ = ("version", "vectors", "changes", "checksum", "half")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     VECTORS_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    HALF_FIELD_NUMBER: _ClassVar[int]
     version: int
     vectors: int
     changes: _containers.RepeatedScalarFieldContainer[int]
     checksum: int
-    def __init__(self, version: _Optional[int] = ..., vectors: _Optional[int] = ..., changes: _Optional[_Iterable[int]] = ..., checksum: _Optional[int] = ...) -> None: ...
+    half: bool
+    def __init__(self, version: _Optional[int] = ..., vectors: _Optional[int] = ..., changes: _Optional[_Iterable[int]] = ..., checksum: _Optional[int] = ..., half: _Optional[bool] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("round", "kind", "size", "score", "resend")

@@ -21,7 +21,7 @@ from steadfed_worker.data.table import Table
 from steadfed_worker.data.tables import read_table
 
 _MOST_NUMERIC_CLASSES = 10
-_LARGEST_COHORT = 40
+_LARGEST_COHORT = 200
 _IDENTIFIER = re.compile(r"(^|[\W_])(id|uuid|mrn|ssn|index|serial)([\W_]|$)|(^|[\W_])(no|nr|number|key)\.?$")
 
 _TEMPLATE = """\
@@ -72,17 +72,18 @@ def draft(data: Path, target: str, client_column: str | None, task: str | None, 
     rows = sum(map(len, tables))
     inputs = sum(1 if kind == "number" else len(kind) for kind in columns.values())
     cohort = min(sites, _LARGEST_COHORT)
-    # Among sampled clients the liars' share varies, so the margin is wider.
-    f = min((cohort - 1) // 2, -(-cohort // 4) if cohort == sites else cohort * 3 // 8)
+    # Enough for a fifth of all who may join. Sampling needs a wider margin, and NNM then drops honest
+    # replies, which lets subtle attacks pull harder; so everyone is asked for as long as that is cheap.
+    f = min((cohort - 1) // 2, -(-cohort // 4) if cohort == sites else cohort * 3 // 10)
     return _TEMPLATE.format(
-        rounds=300,
+        rounds=min(300, max(100, 12_000 // cohort)),
         path=_quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix()),
         partition="{kind: file}" if client_column is None else f"{{kind: column, column: {_quoted(client_column)}}}",
         task=task,
         target=_quoted(target),
         classes=_classes_line(classes) if task == "classification" else "",
         columns="".join(f"    {_quoted(name)}: {_flow(kind)}\n" for name, kind in columns.items()),
-        l2=f"{min(0.1, 10 / rows):.2g}",
+        l2=f"{min(0.1, max(10, sites) / rows):.2g}",
         lr=f"{min(0.3, max(0.1, rows / 10_000), 15 / inputs):.2g}",  # stable even if all columns are the same
         cohort="" if cohort == sites else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
         f=f,

@@ -1,0 +1,66 @@
+"""Robust aggregation beside ByzFL, Flower and torch.mean."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import steadfed
+from common import PEERS, best_seconds, peak_bytes, result_of, row, script, table
+
+N, D, F = 55, 550_000, 5
+CASES = [
+    "median",
+    "trimmed_mean",
+    "krum",
+    "multi_krum",
+    "geometric_median",
+    "centered_clip",
+    "nnm+trimmed_mean",
+    "nnm+krum",
+]
+
+
+def ours(vectors: Tensor, case: str, f: int = F) -> Tensor:
+    *pre, rule = case.split("+")
+    result = steadfed.aggregate(vectors, rule, f=f, pre=pre)
+    if result.is_cuda:
+        torch.cuda.synchronize()
+    return result
+
+
+def extra_megabytes(vectors: Tensor, case: str) -> float:
+    if vectors.is_cuda:
+        torch.cuda.reset_peak_memory_stats()
+        ours(vectors, case)
+        return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 1e6
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak_bytes()
+    ours(vectors, case)
+    return (peak_bytes() - before) / 1e6
+
+
+def main(device: str) -> None:
+    vectors = torch.from_numpy(np.random.default_rng(0).standard_normal((N, D), dtype=np.float32)).to(device)
+    ours(vectors[:, :100].contiguous(), "nnm+median")
+    memory = {case: extra_megabytes(vectors, case) for case in CASES}
+    peers = result_of(script("peers/aggregation.py", N, D, F, device, *CASES, python=PEERS))
+    floor = best_seconds(lambda: float(vectors.mean(dim=0)[0]), 30)
+    header = ["rule", "ms", "faster peer, ms", "speed-up", "× torch.mean", "extra MB", "relative error"]
+    table(f"Aggregation of {N} × {D:,} on {device}, f = {F}; torch.mean takes {1000 * floor:.1f} ms", header)
+    for case in CASES:
+        seconds, (peer, theirs) = best_seconds(partial(ours, vectors, case), 15), peers[case]
+        exact = ours(vectors.double(), case)
+        error = float((ours(vectors, case) - exact).norm() / exact.norm())
+        ratios = f"{theirs / seconds:.1f}×", f"{seconds / floor:.1f}"
+        row(
+            case, f"{1000 * seconds:.0f}", f"{peer} {1000 * theirs:.0f}", *ratios, f"{memory[case]:.0f}", f"{error:.0e}"
+        )
+
+    sizes = [55_000, 550_000, 2_200_000]
+    table("nnm+trimmed_mean by size, in ms, with f a tenth", ["cohort", *(f"d = {d:,}" for d in sizes)])
+    for n in (10, 55, 200):
+        works = (partial(ours, torch.randn(n, d, device=device), "nnm+trimmed_mean", n // 10) for d in sizes)
+        row(n, *(f"{1000 * best_seconds(work, 2):.0f}" for work in works))

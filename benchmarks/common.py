@@ -1,0 +1,50 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+# Flower needs an older protobuf than steadfed does, so the peers have an environment of their own.
+PEERS = os.environ.get("PEERS_PYTHON", str(HERE.parent / ".venv-peers/bin/python"))
+SHARED = HERE.parents[1] / "shared"
+
+
+def best_seconds(work: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def peak_bytes(process: int | str = "self") -> int:
+    """The most memory that a process has had resident (Linux)."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def script(name: str, *arguments: object, python: str = sys.executable) -> list[str]:
+    return [python, str(HERE / name), *map(str, arguments)]
+
+
+def result_of(command: Sequence[str]) -> Any:
+    """The JSON on a command's last line."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def table(title: str, header: Sequence[str]) -> None:
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -1,0 +1,38 @@
+"""Real connections that answer at once with zeros: `idle_clients.py ADDRESS CLIENTS D`."""
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+
+from steadfed_core import events
+from steadfed_core.devices import choose_device
+from steadfed_core.runtime import run_loop
+from steadfed_core.settings.federation import Plan
+from steadfed_core.vectors import from_bytes
+from steadfed_core.wire import federation_pb2 as pb
+from steadfed_core.wire.framing import Reply, Task
+from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address
+from steadfed_worker.connection import Connection, Responder
+from steadfed_worker.dialer import Dialling
+from steadfed_worker.site import Site
+
+
+async def main(address: Address, clients: int, d: int) -> None:
+    zeros, cpu = bytes(4 * d), choose_device("cpu")
+
+    async def respond(task: Task) -> Reply:
+        from_bytes(task.payload, cpu)  # Flower's idle clients decode the model too
+        if task.head.kind in (pb.EVALUATE, pb.FINAL):
+            return Reply(pb.Reply(round=task.head.round, kind=task.head.kind, score=pb.Score(metric=0)))
+        return Reply(pb.Reply(round=task.head.round, kind=task.head.kind, size=len(zeros)), zeros)
+
+    async def prepare(_site: Site, _plan: Plan) -> Responder:
+        return Responder(d, respond)
+
+    with tempfile.TemporaryDirectory() as state, events.muted():
+        sites = [Site(str(number), None, Path(state)) for number in range(clients)]
+        await asyncio.gather(*(Connection(site, Dialling(address, KEEPALIVE_SECONDS), prepare).run() for site in sites))
+
+
+run_loop(main(Address.parse(sys.argv[1], "ADDRESS"), *map(int, sys.argv[2:])))

@@ -1,0 +1,126 @@
+"""The compiled passes over float32 rows on the CPU. Without a C compiler at install time, torch and NumPy do them.
+
+A pass is cut into segments by its size alone, so its result does not depend on the number of cores.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from steadfed_core.native.networks import trimming_network
+
+T = TypeVar("T")
+Matrix = NDArray[np.float64]
+Pointers = Sequence[int] | NDArray[np.int64]
+
+_STRIDE, _NARROW = 264, 32  # as in kernels.c
+_VALUES_PER_SEGMENT = 2**20
+_MOST_SEGMENTS = 16
+_MOST_ROWS = 512  # beyond this, BLAS and a real sort are as fast
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(str(Path(__file__).with_name("libkernels.so")))
+    except OSError:
+        return None
+
+
+@cache
+def _pool(_process: int) -> ThreadPoolExecutor:
+    """By process, since threads do not survive a fork."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(cores, "kernel")
+
+
+def handles(rows: Tensor, *vectors: Tensor | None) -> bool:
+    tensors = [rows, *(vector for vector in vectors if vector is not None)]
+    plain = all(t.is_cpu and t.dtype == torch.float32 and t.stride(-1) == 1 and not t.is_neg() for t in tensors)
+    return plain and len(rows) <= _MOST_ROWS and _library() is not None
+
+
+def pointers(rows: Tensor) -> NDArray[np.int64]:
+    """The caller keeps the tensor alive."""
+    return rows.data_ptr() + 4 * rows.stride(0) * np.arange(len(rows), dtype=np.int64)
+
+
+def _call(name: str, *arguments: int | NDArray[Any]) -> None:
+    """Every parameter is a 64-bit integer or a pointer."""
+    kernel = getattr(_library(), name)
+    kernel(*(ctypes.c_int64(value if isinstance(value, int) else value.ctypes.data) for value in arguments))
+
+
+def _by_segment(n: int, d: int, work: Callable[[int, int], T]) -> list[T]:
+    count = min(_MOST_SEGMENTS, n * d // _VALUES_PER_SEGMENT)
+    if count <= 1:
+        return [work(0, d)]
+    bounds = [d * index // count // 256 * 256 for index in range(count)] + [d]
+    return list(_pool(os.getpid()).map(work, bounds, bounds[1:]))
+
+
+def _scratch(doubles: int) -> Tensor:
+    return torch.empty(doubles, dtype=torch.float64, device="cpu")  # torch aligns it to a cache line
+
+
+def gram(rows: Pointers, d: int, centre: int) -> Matrix:
+    n = len(rows)
+    padded = np.concatenate([rows, np.zeros(-n % 4, dtype=np.int64)])
+    size = len(padded)
+
+    def work(start: int, stop: int) -> Matrix:
+        out = np.zeros((size, size))
+        _call("gram", padded, size, centre, out, _scratch((size + 3) * _STRIDE).numpy(), start, stop)
+        return out
+
+    lower = np.tril(sum(_by_segment(n, d, work), np.zeros((size, size)))[:n, :n])
+    return lower + np.tril(lower, -1).T
+
+
+def squared_distances(rows: Tensor, centre: Tensor | None) -> Matrix:
+    (n, d), sources = rows.shape, pointers(rows)
+
+    def work(start: int, stop: int) -> Matrix:
+        out = np.zeros(n)
+        _call("distances", sources, n, 0 if centre is None else centre.data_ptr(), out, start, stop)
+        return out
+
+    return sum(_by_segment(n, d, work), np.zeros(n))
+
+
+def combine(rows: Pointers, d: int, weights: Matrix) -> Tensor:
+    used = np.flatnonzero(weights)
+    sources, factors, out = np.asarray(rows)[used], weights[used], torch.empty(d, dtype=torch.float32, device="cpu")
+    _by_segment(len(used), d, lambda *span: _call("combine", sources, len(used), factors, out.data_ptr(), *span))
+    return out
+
+
+def trimmed_mean(rows: Pointers, d: int, f: int, weights: Matrix | None) -> Tensor:
+    """Of the rows; or with `weights`, which are not negative, of those mixtures of them."""
+    n, m = len(rows), len(rows if weights is None else weights)
+    pairs, out = trimming_network(m, f), torch.empty(d, dtype=torch.float32, device="cpu")
+    mixing: list[int | NDArray[Any]] = []
+    if weights is not None:
+        distinct, copies = np.unique(weights, axis=0, return_counts=True)
+        # Taking out only what every mixture has adds nothing that must cancel, so a huge row harms no other.
+        common = distinct.min(axis=0)
+        sparse = np.vstack([common, distinct - common])
+        owners, sources = map(np.ascontiguousarray, np.nonzero(sparse))
+        offsets = np.searchsorted(owners, np.arange(len(sparse) + 1))
+        mixing = [offsets, sources, sparse[owners, sources], copies, len(distinct), m]
+
+    def work(start: int, stop: int) -> None:
+        name, scratch = "mixed_trimmed_mean" if mixing else "trimmed_mean", _scratch((n + 1 + m) * _NARROW).numpy()
+        _call(name, np.asarray(rows), n, *mixing, pairs, len(pairs), f, out.data_ptr(), scratch, start, stop)
+
+    _by_segment(n, d, work)
+    return out

@@ -1,0 +1,41 @@
+"""Compiles the aggregation kernels when a wheel is built. Without a compiler, the wheel is pure Python."""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+FOLDER = Path("core/steadfed_core/native")
+FLAGS = [
+    "-O3",
+    "-shared",
+    "-fPIC",
+    "-ffinite-math-only",
+    "-fno-signed-zeros",
+    "-fno-strict-aliasing",
+    "-ffp-contract=fast",
+]
+
+
+class CompileKernels(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        folder = self.root / FOLDER
+        partial = folder / f"libkernels-{os.getpid()}.so"  # a running process may have the old one mapped
+        try:
+            if sys.maxsize < 2**32:
+                raise OSError("they need a 64-bit system")
+            compiler = shlex.split(os.environ.get("CC", "cc"))
+            subprocess.run([*compiler, *FLAGS, "-o", partial, folder / "kernels.c"], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"The kernels were not compiled ({error}); aggregation will be slower.")
+            return
+        partial.replace(folder / "libkernels.so")
+        if version != "editable":
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+            build_data["artifacts"].append(f"/{FOLDER.as_posix()}/libkernels.so")
