@@ -18,13 +18,14 @@ CASES = [
     "multi_krum",
     "geometric_median",
     "centered_clip",
+    "centered_clip (peer: 1 iteration)",
     "nnm+trimmed_mean",
     "nnm+krum",
 ]
 
 
 def ours(vectors: Tensor, case: str, f: int = F) -> Tensor:
-    *pre, rule = case.split("+")
+    *pre, rule = case.split()[0].split("+")
     result = steadfed.aggregate(vectors, rule, f=f, pre=pre)
     if result.is_cuda:
         torch.cuda.synchronize()

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -13,6 +14,7 @@ HERE = Path(__file__).parent
 # Flower needs an older protobuf than steadfed does, so the peers have an environment of their own.
 PEERS = os.environ.get("PEERS_PYTHON", str(HERE.parent / ".venv-peers/bin/python"))
 SHARED = HERE.parents[1] / "shared"
+os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
 
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -36,10 +38,23 @@ def script(name: str, *arguments: object, python: str = sys.executable) -> list[
 
 def result_of(command: Sequence[str]) -> Any:
     """The JSON on a command's last line."""
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if done.returncode:
         raise RuntimeError(done.stderr[-2000:])
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def measured(*arguments: str) -> int:
+    """Runs a steadfed command, and returns its peak memory."""
+    with subprocess.Popen([sys.executable, "-m", "steadfed", *arguments], stdout=subprocess.DEVNULL) as process:
+        peak = 0
+        while process.poll() is None:
+            with contextlib.suppress(OSError, IndexError, subprocess.TimeoutExpired):
+                peak = peak_bytes(process.pid)
+                process.wait(0.05)
+    if process.returncode:
+        raise RuntimeError(f"steadfed {arguments[0]} failed")
+    return peak
 
 
 def table(title: str, header: Sequence[str]) -> None:

@@ -84,7 +84,7 @@ def other(name: str, python: str, d: int, rounds: int) -> float:
 def overhead(device: str) -> None:
     header = ["parameters", "steadfed, ms", "with fsync, ms", "Flower, ms", "speed-up", "bare gRPC, ms"]
     table("A round with 10 idle clients; the best of two runs", header)
-    for d, rounds in ((550_000, 40), (1000, 300)):
+    for d, rounds in ((550_000, 30), (1000, 200)):
         runs = [
             (
                 ours(10, 10, d, rounds, device)[0],

@@ -45,7 +45,8 @@ def main(n: int, d: int, f: int, device: str, cases: list[str]) -> None:
         "krum": partial(byzfl.Krum, f),
         "multi_krum": partial(byzfl.MultiKrum, f),
         "geometric_median": byzfl.GeometricMedian,
-        "centered_clip": byzfl.CenteredClipping,
+        "centered_clip": partial(byzfl.CenteredClipping, L=3),  # as many iterations as ours
+        "centered_clip (peer: 1 iteration)": byzfl.CenteredClipping,
     }
 
     def theirs(case: str, vectors: Any) -> Any:

@@ -1,6 +1,7 @@
 """Flower's gRPC server, or its idle clients: `flower_round.py server|clients ADDRESS CLIENTS D ROUNDS`."""
 
 import json
+import socket
 import sys
 import threading
 import time
@@ -42,6 +43,12 @@ if role == "server":
     start_server(server_address=address, config=ServerConfig(rounds), strategy=strategy)
     print(json.dumps([after - before for before, after in pairwise(strategy.ends)]))
 else:
+    host, port = address.split(":")
+    for _ in range(600):  # Flower's clients give up if the server is not there yet
+        with socket.socket() as probe:
+            if probe.connect_ex((host, int(port))) == 0:
+                break
+        time.sleep(0.1)
     for _ in range(clients):
-        options = {"server_address": address, "client": Idle().to_client(), "insecure": True, "max_retries": 100}
+        options = {"server_address": address, "client": Idle().to_client(), "insecure": True}
         threading.Thread(target=start_client, kwargs=options).start()
