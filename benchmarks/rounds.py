@@ -102,8 +102,8 @@ def roster(device: str) -> None:
     table(
         "A cohort of 100 idle clients", ["parameters", "roster", "ms", "× the small roster", "coordinator's peak, MB"]
     )
-    for d, rounds in ((1000, 60), (550_000, 15)):
-        found = {size: ours(size, 100, d, rounds, device) for size in (100, 1000)}
+    for d, rounds, repeats in ((1000, 80, 2), (550_000, 12, 1)):
+        found = {size: min(ours(size, 100, d, rounds, device) for _ in range(repeats)) for size in (100, 1000)}
         for size, (seconds, peak) in found.items():
             row(f"{d:,}", size, f"{1000 * seconds:.0f}", f"{seconds / found[100][0]:.2f}", f"{peak / 1e6:.0f}")
 

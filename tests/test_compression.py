@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from steadfed_core.compression import Quantized, Sparse, mask
+from steadfed_core.compression import Dense, Quantized, Sparse, mask
 
 CPU = torch.device("cpu")
 D = 50
@@ -60,3 +60,13 @@ def test_quantize_keeps_zero_and_flags_nan():
 def test_no_quantized_payload_with_a_finite_norm_overflows():
     payload = np.frombuffer(struct.pack("<f", 3.4e38) + bytes(range(256)), np.uint8).copy()
     assert Quantized(256, 8).decode(payload, CPU).isfinite().all()
+
+
+def test_bfloat16_is_unbiased_and_half_the_size():
+    codec, v = Dense(D, half=True), V.double().numpy()
+    spacing = 2.0 ** (np.floor(np.log2(np.abs(v))) - 7)
+    fraction = np.abs(v) / spacing % 1
+    check_moments([through(codec, V, seed) for seed in range(3000)], spacing**2 * fraction * (1 - fraction))
+    assert codec.size == 2 * D
+    for bad in (np.nan, np.inf):
+        assert not codec.is_finite(np.frombuffer(codec.encode(V * bad, 0), np.uint8))

@@ -90,7 +90,9 @@ def reply_frames(size):
     return st.lists(whole | mutated | st.binary(max_size=40), max_size=4)
 
 
-@pytest.mark.parametrize("codec", [Dense(4), Sparse(4, 2, 1, shared=False), Quantized(4, 5)], ids=str)
+@pytest.mark.parametrize(
+    "codec", [Dense(4), Dense(4, half=True), Sparse(4, 2, 1, shared=False), Quantized(4, 5)], ids=str
+)
 @settings(max_examples=400)
 @given(data=st.data())
 def test_no_bytes_crash_the_decoder_or_get_a_bad_vector_through(tmp_path_factory, codec, data):

@@ -138,3 +138,16 @@ def test_an_existing_folder_is_never_overwritten(tmp_path):
     with pytest.raises(steadfed.InputError, match="never overwritten"):
         run_small(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("method", ["clipped", "marina"])
+def test_bfloat16_halves_the_traffic_and_sites_still_end_with_the_exact_model(tmp_path, method):
+    settings = {"rounds": 40, "method": METHODS[method], "compression": COMPRESSIONS["shared"], "cohort.size": 3}
+    full, half = (
+        run_small(tmp_path / kind, settings | {"wire_type": kind}).summary for kind in ("float32", "bfloat16")
+    )
+    assert half["train_loss"] == pytest.approx(full["train_loss"], rel=0.01)
+    for direction in ["up", "down"] if method == "clipped" else ["up"]:
+        assert half["bytes"][direction] < 0.56 * full["bytes"][direction]
+    for name, values in weights(tmp_path / "bfloat16").items():
+        np.testing.assert_array_equal(weights(tmp_path / "bfloat16/sites/client-00")[name], values)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 
 import grpc
 from cryptography import x509
@@ -12,7 +12,7 @@ from cryptography import x509
 from steadfed_core import events
 from steadfed_core.errors import listing
 from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import frames
+from steadfed_core.wire.framing import Task
 from steadfed_server.exchange import Exchange, Reason, Traffic
 from steadfed_server.meter import Meter
 from steadfed_server.progress import add_traffic
@@ -20,6 +20,8 @@ from steadfed_server.progress import add_traffic
 _GOODBYE_SECONDS = 3.0
 _LINGER_SECONDS = 1.0
 _MAX_BENCH_ROUNDS = 64
+_DOWNLOADS = 8
+_TURN_SECONDS = 0.25
 
 
 class Link:
@@ -32,15 +34,15 @@ class Link:
         self.ready = False
         self.strikes = 0  # unwanted replies since its last task
         self.ended: asyncio.Future[tuple[grpc.StatusCode, str] | None] = asyncio.get_running_loop().create_future()
-        self._outbox: asyncio.Queue[Iterator[bytes]] = asyncio.Queue(maxsize=1)
+        self._outbox: asyncio.Queue[Task | pb.Down] = asyncio.Queue(maxsize=1)
 
-    def send(self, message: Iterator[bytes]) -> None:
+    def send(self, message: Task | pb.Down) -> None:
         """Replaces a message that has not started to leave."""
         if self._outbox.full():
             self._outbox.get_nowait()
         self._outbox.put_nowait(message)
 
-    async def next_message(self) -> Iterator[bytes]:
+    async def next_message(self) -> Task | pb.Down:
         return await self._outbox.get()
 
     def end(self, status: tuple[grpc.StatusCode, str] | None = None) -> None:
@@ -61,6 +63,7 @@ class Hub:
         self._benched_until: dict[str, int] = {}
         self._benched: set[str] = set()
         self._deadline = deadline
+        self._downloads = asyncio.Semaphore(_DOWNLOADS)
         self._metered: set[Link] = set()
         self._traffic: Traffic = {}
         self._between: dict[str, Reason] = {}
@@ -105,10 +108,10 @@ class Hub:
 
     def _offer(self, link: Link) -> None:
         if self._goodbye is not None:
-            link.send(frames(self._goodbye))
+            link.send(self._goodbye)
         elif self.exchange is not None and link.name in self.exchange.pending and link.name not in self._benched:
             link.strikes = 0
-            link.send(self.exchange.task(link.name).frames())
+            link.send(self.exchange.task(link.name))
 
     def reject(self, name: str, reason: Reason) -> None:
         """With no exchange open, it goes into the next one's record."""
@@ -118,6 +121,30 @@ class Hub:
         self.silent.add(link.name)
         events.warn("expelled", f"closed the stream of {link.name}: {why}", client=link.name)
         link.end((code, why))
+
+    @contextlib.asynccontextmanager
+    async def turn_to_send(self) -> AsyncIterator[None]:
+        """Lets only a few large tasks fill gRPC's buffers at once.
+
+        A turn lapses by itself, so soon that even if every peer is slow or deaf, the last has its
+        task within a quarter of the deadline.
+        """
+        await self._downloads.acquire()
+        held = True
+
+        def release() -> None:
+            nonlocal held
+            if held:
+                held = False
+                self._downloads.release()
+
+        seconds = min(_TURN_SECONDS, self._deadline / 4 * _DOWNLOADS / len(self.names))
+        timer = asyncio.get_running_loop().call_later(seconds, release)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            release()
 
     def wake(self) -> None:
         self._changed.set()

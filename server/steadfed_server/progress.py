@@ -1,6 +1,7 @@
 """Everything that a coordinator must remember between rounds, and its checkpoints."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def save(folder: Path, progress: Progress, *, durable: bool) -> None:
     tensors = {"x": state.x, "g": state.g, "previous": state.previous}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
     arrays["last_accepted"] = np.array(list(progress.last_accepted.values()), dtype=np.int64)
-    arrays["traffic"] = np.array(list(progress.traffic.values()), dtype=np.int64)
+    arrays["traffic"] = np.fromiter(chain.from_iterable(progress.traffic.values()), np.int64).reshape(-1, 2)
     if progress.scaling is not None:
         arrays["scaling"] = progress.scaling
     facts = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from dataclasses import dataclass
 
 import grpc
@@ -95,6 +96,7 @@ async def _run_rounds(coordinator: Coordinator, hub: Hub, wait: float) -> None:
     else:
         await hub.gather(wait)
         events.emit("started", f"starting round {coordinator.progress.round + 1}", round=coordinator.progress.round)
+    gc.freeze()  # or every full collection would walk torch's and all idle streams' objects
     exchanges = coordinator.exchanges()
     try:
         with ComputeThread(coordinator.federation.threads) as compute:

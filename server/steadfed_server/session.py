@@ -12,7 +12,7 @@ from steadfed_core.errors import ProtocolError
 from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
 from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import VERSION, frames, parse, read_payload
+from steadfed_core.wire.framing import VERSION, Task, frames, parse, read_payload
 from steadfed_core.wire.streams import STREAM_ERRORS, Context, StreamEndedError, read_frame
 from steadfed_server.exchange import Exchange, Reason
 from steadfed_server.gate import Gate, RefusedError
@@ -21,6 +21,7 @@ from steadfed_server.meter import Meter, SocketFinder
 
 HELLO_SECONDS = 10.0
 MAX_STRIKES = 16
+_LARGE_BYTES = 2**18
 
 
 class Sessions:
@@ -63,14 +64,25 @@ class Sessions:
 
     async def _send(self, link: Link, context: Context) -> None:
         """The only writer: gRPC refuses overlapping writes, and a round must never wait for one."""
-        message: Iterable[bytes] = self._welcome
+
+        async def write(message: Iterable[bytes]) -> None:
+            for frame in message:
+                await context.write(frame)
+                link.meter.saw_down(frame)
+
+        async def send(message: Task | pb.Down) -> None:
+            if isinstance(message, pb.Down):
+                await write(frames(message))
+            elif message.head.size < _LARGE_BYTES:
+                await write(message.frames())
+            else:
+                async with self._hub.turn_to_send():
+                    await write(message.frames())
+
         with contextlib.suppress(*STREAM_ERRORS):
+            await write(self._welcome)
             while True:
-                for frame in message:
-                    await context.write(frame)
-                    link.meter.saw_down(frame)
-                frame = b""  # an idle stream should hold no megabyte
-                message = await link.next_message()
+                await send(await link.next_message())
 
     async def _receive(self, link: Link, context: Context) -> None:
         async def read() -> pb.Up:
@@ -97,7 +109,7 @@ class Sessions:
         if frame.WhichOneof("head") != "reply":
             raise ProtocolError("only replies may follow Ready")
         if exchange is not None and exchange.grant_resend(name, head):
-            link.send(exchange.task(name).frames())
+            link.send(exchange.task(name))
             return
         if exchange is None or not exchange.admit(name, head):
             hub.reject(name, Reason.LATE)
