@@ -102,12 +102,14 @@ def tables(device: str) -> None:
                 f"{np.mean([_linear_at_each_site(file, s) for s in range(5)]):.4g}",
             )
             count = round(len(load_setup(file, {}).honest) / 4)
-            for attack in (None, ALIE, "alie", IPM, "mimic", "sign_flip"):
+            for attack in (None, ALIE, "alie", IPM, "mimic"):
                 attackers = (
                     [{"clients": count, "knowledge": "all", "summary": "huge", "attack": attack}] if attack else []
                 )
                 seeds = range(5 if name == "heart" or attack in (None, ALIE) else 1)
-                runs = [run(file, {"seed": seed, "byzantine": attackers}, device) for seed in seeds]
+                runs = [
+                    run(file, {"seed": seed, "byzantine": attackers, "evaluate_every": 1000}, device) for seed in seeds
+                ]
                 row(name, attack or "no attack", len(seeds), f"{np.mean([s['metric']['mean'] for s in runs]):.4g}")
 
 

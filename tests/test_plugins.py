@@ -46,7 +46,7 @@ def test_buffers_dropout_and_frozen_and_tied_weights(tmp_path, more):
     site, rows = result.folder / "sites/client-00", load_setup(small(settings), {}).rows["client-00"]
     torch.manual_seed(0)
     np.testing.assert_array_equal(weights(site)["backbone.frozen.weight"], Awkward(None).frozen.weight)
-    assert 0 < weights(site)["backbone.calls"] <= 12
+    assert 0 < weights(site)["backbone.calls"] <= 36  # its own, not all five clients'
     test = rows.take(~rows.is_train)
     np.savez(tmp_path / "test.npz", x=test.x)
     predict(SiteModel.load(site, CPU), site, tmp_path / "test.npz", tmp_path / "out.csv", None)
@@ -74,7 +74,7 @@ def test_a_difference_at_one_point_is_zero_despite_dropout(tmp_path):
 def test_a_site_runs_only_the_backbone_that_it_names(tmp_path, processes, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     np.savez(tmp_path / "a.npz", x=np.random.default_rng(0).normal(size=(20, 64)), y=np.arange(20))
-    settings = {"schema.shape": [64], "model.backbone": "support.my_models:Awkward", "defence.f": 0}
+    settings = {"schema.shape": [64], "model.backbone": "support.my_models:Awkward", "defence.f": 0, "method.lr": 0.001}
     server = processes.server(server_file(tmp_path / "s.yaml", "a", settings))
     listener = RawClient(server.address, "a")
     assert b"my_models" not in listener.read()[1]

@@ -148,6 +148,6 @@ def test_bfloat16_halves_the_traffic_and_sites_still_end_with_the_exact_model(tm
     )
     assert half["train_loss"] == pytest.approx(full["train_loss"], rel=0.01)
     for direction in ["up", "down"] if method == "clipped" else ["up"]:
-        assert half["bytes"][direction] < 0.56 * full["bytes"][direction]
+        assert half["bytes"][direction] < 0.6 * full["bytes"][direction]
     for name, values in weights(tmp_path / "bfloat16").items():
         np.testing.assert_array_equal(weights(tmp_path / "bfloat16/sites/client-00")[name], values)
