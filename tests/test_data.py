@@ -68,6 +68,7 @@ def test_tables_as_people_save_them(tmp_path, variant):
         (CSV.replace("47", "4o"), r"t\.csv, line 3: column age has '4o', which is not a number"),
         (CSV.replace("47", "inf"), "line 3: column age has 'inf'"),
         (CSV.replace("55,no,", "55,"), "line 4: this row has 4 cells, but the header has 5"),
+        (CSV.replace(",,well", ',,"well'), "line 3: a quote is opened and never closed"),
         (CSV + "b,7\n", "line 7: this row has 2 cells"),
         (CSV.replace("outcome", "outcomes"), r"column outcome\. Did you mean outcomes\?"),
         (CSV.replace("dose", "Age"), "two columns are named age"),

@@ -1,4 +1,4 @@
-"""The files in ../shared/experiments, on their first seed. benchmarks/reference.py runs every seed."""
+"""The files in ../shared/experiments, on their first seed. `benchmarks/run reference` runs every seed."""
 
 import pytest
 

@@ -80,6 +80,7 @@ def test_errors_name_the_line(tmp_path, content, message):
         TEXT.encode("utf-16"),
         ("# café\n" + TEXT).encode("cp1252"),
         TEXT.replace("  ", "\t"),
+        TEXT.replace("  lr", "\tlr"),
         TEXT.replace(" ", "\u00a0"),
         TEXT.replace('"mlp"', "“mlp”"),
         TEXT.replace("0.001", "1e-3"),

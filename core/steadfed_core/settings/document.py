@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -163,7 +163,7 @@ def parse_yaml(text: str, name: str, lines: dict[str, int] | None = None) -> Any
         return merged | own
 
     try:
-        root = yaml.compose(_as_typed(text), Loader=yaml.SafeLoader)
+        root = _compose(_as_typed(text))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         raise InputError(
@@ -175,9 +175,17 @@ def parse_yaml(text: str, name: str, lines: dict[str, int] | None = None) -> Any
     return None if root is None else convert(root, ())
 
 
+def _compose(text: str) -> Any:
+    """YAML forbids tabs, so they become spaces, of whichever usual width makes the lines fit."""
+    for width in (2, 4) if "\t" in text else ():
+        with suppress(yaml.YAMLError):
+            return yaml.compose(text.expandtabs(width), Loader=yaml.SafeLoader)
+    return yaml.compose(text.expandtabs(8), Loader=yaml.SafeLoader)
+
+
 def _as_typed(text: str) -> str:
-    """Undo what editors and web pages do to YAML: tabs, no-break spaces, curly quotes around a value."""
-    text = text.replace("\u00a0", " ").expandtabs(4)
+    """Undo what editors and web pages do to YAML: no-break spaces, curly quotes around a value."""
+    text = text.replace("\u00a0", " ")
     text = re.sub(r"(?<=[:\-,\[{ ])“([^“”\"\n]*)”(?=[ ]*(?:[,\]}#]|$))", r'"\1"', text, flags=re.MULTILINE)
     return re.sub(r"\n---\s*\Z", "\n", text)
 

@@ -17,7 +17,8 @@ MAX_NAME_LENGTH = 200
 
 
 def check_name(name: str) -> str:
-    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+    visible = name.replace("\u200c", "").replace("\u200d", "")  # joiners belong to some scripts
+    if not visible or len(name) > MAX_NAME_LENGTH or not visible.isprintable():
         raise ValueError(f"a client's name needs 1 to {MAX_NAME_LENGTH} printable characters: {name[:40]!r}")
     return name
 

@@ -1,5 +1,6 @@
 """The `steadfed` command. Commands import what they need when they run, so that help is quick."""
 
+import io
 import os
 import signal
 import sys
@@ -47,6 +48,8 @@ def _terminate(_number: int, _frame: FrameType | None) -> None:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     signal.signal(signal.SIGTERM, _terminate)
     signal.signal(signal.SIGINT, _terminate)
     try:

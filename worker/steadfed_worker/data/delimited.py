@@ -1,5 +1,6 @@
 """Reads CSV and its relatives as people save them."""
 
+import contextlib
 import csv
 import io
 from collections import Counter
@@ -49,15 +50,19 @@ def read_delimited(path: Path, anchor: str) -> Table:
 
 
 def _lines(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    # read_text lets no NUL through, so this last line ends up in a cell only if a quote is left open.
+    reader = csv.reader(io.StringIO(f"{text}\n\0"), delimiter=delimiter, skipinitialspace=True)
     number = 1
-    try:
+    with contextlib.suppress(csv.Error):
         for row in reader:
+            if row == ["\0"]:
+                return
+            if row and row[-1].endswith("\0"):
+                break
             yield number, row
             number = reader.line_num + 1
-    except csv.Error:
-        if strict:
-            raise InputError(f"{path}, line {number}: a quote is opened and never closed. Close it.") from None
+    if strict:
+        raise InputError(f"{path}, line {number}: a quote is opened and never closed. Close it.")
 
 
 def is_header(row: list[str], anchor: str) -> bool:
