@@ -201,9 +201,12 @@ def test_a_worker_lost_in_mid_upload_is_missing_and_rejoins(tmp_path, processes)
     server.until(lambda: not server.events("round")[-1]["missing"])
 
 
-def test_sigterm_stops_the_coordinator_cleanly_and_a_second_cannot_share_its_folder(tmp_path, processes):
-    server = processes.server(server_file(tmp_path / "s.yaml", "abc"))
-    assert server.address
+def test_signals_stop_roles_cleanly_and_a_second_coordinator_cannot_share_a_folder(tmp_path, processes):
+    server = processes.server(server_file(tmp_path / "s.yaml", "abc", {"schema": site_tables(tmp_path, "a")}))
+    site = worker(processes, server.address, "a")
+    site.event("joined")
+    site.process.send_signal(signal.SIGINT)
+    assert "stopped by SIGINT" in site.wait(1)
     assert "another coordinator is running" in processes.server("s.yaml", "--resume").wait(2)
     server.process.terminate()
     assert "stopped by SIGTERM" in server.wait(1)

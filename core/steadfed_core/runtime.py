@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    """On uvloop where it is installed. SIGTERM stops it cleanly."""
+    """On uvloop where it is installed. SIGTERM and Ctrl-C stop it cleanly."""
     _raise_open_file_limit()
     try:
         from uvloop import new_event_loop
@@ -26,13 +26,20 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 
 async def _until_terminated(main: Coroutine[Any, Any, T]) -> T:
     task = asyncio.create_task(main)
-    with contextlib.suppress(NotImplementedError):
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel, "SIGTERM")
+    received: list[str] = []
+
+    def stop(name: str) -> None:
+        received.append(name)
+        task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        with contextlib.suppress(NotImplementedError):
+            asyncio.get_running_loop().add_signal_handler(number, stop, number.name)
     try:
         return await task
-    except asyncio.CancelledError as cancelled:
-        if cancelled.args == ("SIGTERM",):
-            raise RunError("stopped by SIGTERM. Finished rounds are saved.") from None
+    except asyncio.CancelledError:
+        if received:
+            raise RunError(f"stopped by {received[0]}. Finished rounds are saved.") from None
         raise
 
 

@@ -3,32 +3,28 @@
 A round is a transaction: it, and the evaluation that follows it, count once its checkpoint is written.
 """
 
-import hashlib
 import logging
 import statistics
 import time
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
 
 import numpy as np
 import torch
 
-from steadfed_core import events, scaling, storage
+from steadfed_core import events, scaling
 from steadfed_core.compression import Sparse, codec_for
 from steadfed_core.errors import DivergedError, RunError
 from steadfed_core.models.network import Network
 from steadfed_core.randomness import derive, derive_seed, generator
 from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.method import RandK
-from steadfed_core.vectors import to_bytes
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Task
 from steadfed_server import cohorts, methods, progress
 from steadfed_server.downlink import Downlink
 from steadfed_server.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
 from steadfed_server.folder import EVALUATIONS, ROUNDS, RunFolder
-
-Record = dict[str, Any]
+from steadfed_server.results import Record, byte_counts, median_claim, write_results
 
 _FAR = 3.0  # times the cohort's median distance from the aggregate
 
@@ -74,7 +70,7 @@ class Coordinator:
                     f"the run diverged in round {number}: {error}.\nLower method.lr, standardize the data, or, "
                     "if some clients may be attacking, set method.clip and a robust defence."
                 ) from None
-            record |= {**_byte_counts(traffic), "seconds": time.perf_counter() - began, "time": time.time()}
+            record |= {**byte_counts(traffic), "seconds": time.perf_counter() - began, "time": time.time()}
             self._commit(record, evaluation, traffic)
 
     def _agree_on_scaling(self, traffic: Traffic) -> Generator[Exchange, None, dict[str, Reason]]:
@@ -197,7 +193,7 @@ class Coordinator:
                 done.log_sizes[log] = self._folder.append(log, entry, durable=self._durable)
         progress.save(self._folder.state, done, durable=self._durable)
         self._announce(record, evaluation)
-        self.on_round(record, _median(evaluation["metric"]) if evaluation else None)
+        self.on_round(record, median_claim(evaluation["metric"]) if evaluation else None)
 
     def _announce(self, record: Record, evaluation: Record | None) -> None:
         label = f"round {record['round']} of {self.federation.rounds}"
@@ -207,65 +203,10 @@ class Coordinator:
         else:
             events.emit("round", label, level=logging.DEBUG, **fields)
         if evaluation is not None:
-            metric = _median(evaluation["metric"])
+            metric = median_claim(evaluation["metric"])
             shown = "unknown" if metric is None else f"{metric:.4g}"
             message = f"{label}: the median claimed {self.federation.data.metric} is {shown}"
             events.emit("evaluation", message, median=metric, **evaluation)
 
     def conclude(self, farewell: Traffic, counted: str) -> Record:
-        """Write the model and the summary. `farewell` is what moved after the last exchange."""
-        folder, done = self._folder, self.progress
-        if done.failed_rounds == done.round:
-            raise RunError(
-                f"every round failed, so nothing was trained. {folder.path / ROUNDS} lists who was missing or "
-                "rejected. Raise cohort.deadline, or lower cohort.quorum."
-            )
-        summary_path = folder.path / "summary.json"
-        if summary_path.exists():
-            return storage.read_json(summary_path)
-        if farewell:
-            done.count(farewell)
-            last = folder.last(ROUNDS)
-            progress.add_traffic(last["bytes_by_client"], farewell)
-            folder.replace_last(ROUNDS, last | _byte_counts(last["bytes_by_client"]))
-        x = done.state.x.cpu()
-        pieces = x.split([shape.numel() for shape in self._shapes.values()])
-        weights = {
-            name: piece.view(shape).numpy() for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
-        }
-        plan = self.plan if done.scaling is None else self.plan.with_scaling(scaling.as_scaling(done.scaling))
-        storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": plan.plain()})
-        claims, counts = folder.last(EVALUATIONS), _byte_counts(done.traffic)
-        summary = {
-            "rounds": done.round,
-            "failed_rounds": done.failed_rounds,
-            "seconds": done.seconds,
-            "weights_sha256": hashlib.sha256(to_bytes(x)).hexdigest(),
-            "parameters": self.d,
-            "metric": {
-                "name": self.federation.data.metric,
-                "median": _median(claims["metric"]),
-                "per_client": claims["metric"],
-            },
-            "train_loss": _median(claims["train_loss"]),
-            "bytes": {
-                "up": counts["bytes_up"],
-                "down": counts["bytes_down"],
-                "counted": counted,
-                "per_client": counts["bytes_by_client"],
-            },
-        }
-        storage.write_json(summary_path, summary)
-        return summary
-
-
-def _byte_counts(traffic: Traffic) -> Record:
-    return {
-        "bytes_up": sum(up for up, _ in traffic.values()),
-        "bytes_down": sum(down for _, down in traffic.values()),
-        "bytes_by_client": dict(sorted(traffic.items())),
-    }
-
-
-def _median(claims: dict[str, float]) -> float | None:
-    return statistics.median(claims.values()) if claims else None
+        return write_results(self._folder, self.progress, self.plan, self._shapes, farewell, counted)

@@ -13,10 +13,11 @@ from steadfed_core.errors import DivergedError
 from steadfed_core.runtime import ComputeThread
 from steadfed_core.wire.options import Address, server_options
 from steadfed_core.wire.streams import Handlers, bind
-from steadfed_server.coordinator import Coordinator, Record
+from steadfed_server.coordinator import Coordinator
 from steadfed_server.gate import Gate, RefusedError
 from steadfed_server.hub import Hub
 from steadfed_server.meter import SocketFinder
+from steadfed_server.results import Record
 from steadfed_server.session import HELLO_SECONDS, Sessions
 from steadfed_server.status import Status
 from steadfed_server.trust import Trust

@@ -11,8 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from steadfed_core.web import Page
-from steadfed_server.coordinator import Coordinator, Record
+from steadfed_server.coordinator import Coordinator
 from steadfed_server.hub import Hub
+from steadfed_server.results import Record
 
 _ROUNDS_SHOWN = 12
 _EVALUATIONS_SHOWN = 500
