@@ -17,6 +17,10 @@ def _common(keepalive: float) -> Options:
     milliseconds = max(1, round(1000 * keepalive))
     return [
         ("grpc.max_receive_message_length", 2 * CHUNK_BYTES),
+        # A fixed window, enough for 300 Mbit/s at 100 ms. Probing for one costs an extra ping on every
+        # use of a connection that is seldom used, which made large rosters a third slower.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", 4 * CHUNK_BYTES),
         ("grpc.keepalive_time_ms", milliseconds),
         # Without the second of these, a dead link goes unnoticed for a minute whatever the first says.
         ("grpc.keepalive_timeout_ms", milliseconds),
