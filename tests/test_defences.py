@@ -128,3 +128,13 @@ def test_identical_rows_give_that_row(rule, n):
 def test_bad_calls_are_explained(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["bucketing"]], ids="+".join)
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("bad", [np.nan, -np.inf])
+def test_every_rule_names_a_row_that_is_not_finite(rule, pre, bad):
+    v = skewed(0).astype(np.float32)
+    v[4, 6] = bad
+    with pytest.raises(InputError, match="not finite: 4"):
+        agg(v, rule, 2, pre)

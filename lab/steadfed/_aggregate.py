@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from steadfed_core.defences.cloud import NotFiniteError
 from steadfed_core.defences.pipeline import defend
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.defence import Defence
@@ -15,6 +16,8 @@ from steadfed_core.settings.document import Document
 
 Choice = str | Mapping[str, Any]
 
+# These notice a row that is not finite by themselves, which saves a pass.
+_BEGIN_WITH_DISTANCES = ("nnm", "arc", "krum", "multi_krum", "mda", "geometric_median", "centered_clip")
 _FLOAT64_LIMIT = 1e100  # so that squared distances stay finite
 
 
@@ -47,13 +50,20 @@ def aggregate(
         Defence
     )
     given = _as_matrix(vectors)
-    rows = _finite(given if given.dtype == torch.float64 else given.float())
+    rows = given if given.dtype == torch.float64 else given.float()
+    first_step = (defence.pre[0] if defence.pre else defence.aggregator).kind
+    if rows.dtype == torch.float64 or first_step not in _BEGIN_WITH_DISTANCES:
+        rows = _finite(rows)
     if start is not None:
         if start.shape != rows.shape[1:] or not start.isfinite().all():
             raise InputError(f"start must be finite, with shape ({rows.shape[1]},).")
         start = start.detach().to(rows)
     rng = np.random.default_rng(seed)
-    result = defend(rows, pre=defence.pre, aggregator=defence.aggregator, f=defence.f, rng=rng, start=start)
+    try:
+        result = defend(rows, pre=defence.pre, aggregator=defence.aggregator, f=defence.f, rng=rng, start=start)
+    except NotFiniteError:
+        _finite(rows)
+        raise
     return result.to(given.dtype) if given.is_floating_point() else result
 
 

@@ -20,6 +20,10 @@ from steadfed_core.vectors import column_blocks
 Matrix = NDArray[np.float64]
 
 
+class NotFiniteError(ValueError):
+    """The Gram matrix shows for free that a row holds NaN or infinity."""
+
+
 class Basis:
     """The n rows, then `start` if there is one, then the origin. Weights on them always sum to 1."""
 
@@ -62,6 +66,8 @@ class Basis:
         """
         n = len(self.rows)
         gram = self._gram(None)
+        if not np.isfinite(gram.diagonal()).all():
+            raise NotFiniteError
         distances = squared_distances(gram[:n, :n])
         centre = most_central(distances)
         if np.sort(distances[centre])[n // 2] < 1e-6 * gram[centre, centre]:
