@@ -111,8 +111,9 @@ def trimmed_mean(rows: Pointers, d: int, f: int, weights: Matrix | None) -> Tens
     mixing: list[int | NDArray[Any]] = []
     if weights is not None:
         distinct, copies = np.unique(weights, axis=0, return_counts=True)
-        # Taking out only what every mixture has adds nothing that must cancel, so a huge row harms no other.
-        common = distinct.min(axis=0)
+        # After NNM most mixtures share most rows, so each is a few corrections to the usual weights. A row is
+        # subtracted only if most mixtures hold it, so a huge one that they shun is never added and cancelled.
+        common = np.sort(weights, axis=0)[(m - 1) // 2]
         sparse = np.vstack([common, distinct - common])
         owners, sources = map(np.ascontiguousarray, np.nonzero(sparse))
         offsets = np.searchsorted(owners, np.arange(len(sparse) + 1))

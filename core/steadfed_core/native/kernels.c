@@ -146,8 +146,8 @@ KERNEL void trimmed_mean(const float **rows, index_t n, const int32_t *pairs, in
     }
 }
 
-/* The same of m mixtures of the rows. Sparse row 0 of (offsets, sources, weights) is what all mixtures
- * have in common, and row r + 1 is the rest of distinct mixture r, of which there are copies[r].
+/* The same of m mixtures of the rows. Sparse row 0 of (offsets, sources, weights) is the mixtures'
+ * usual weights, and row r + 1 is the correction for distinct mixture r, of which there are copies[r].
  * Scratch: (n + 1 + m) * NARROW doubles. */
 KERNEL void mixed_trimmed_mean(const float **rows, index_t n, const index_t *offsets, const index_t *sources,
                                const double *weights, const index_t *copies, index_t distinct, index_t m,
