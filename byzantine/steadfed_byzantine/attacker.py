@@ -64,21 +64,21 @@ class Attacker:
             forged = attacks.ipm(self._honest(update, known), attack.scale)
         elif isinstance(attack, Plugin):
             honest = self._honest(update, known)
-            forged = attack.call(honest, update.as_sent().double())
+            forged = attack.call(honest, update.as_sent.double())
             if not isinstance(forged, Tensor) or forged.shape != honest.shape[1:]:
                 raise InputError(f"{attack.name} must map an (h, d) and a (d,) tensor to a (d,) tensor.")
             forged = forged.detach().to(honest)
         elif attack.kind == "mimic":
             forged = self._honest(update, known)[0]
         elif attack.kind == "sign_flip":
-            forged = -update.as_sent().double()
+            forged = -update.as_sent.double()
         else:
             forged = self._shift_back(update)
         return update.reply(_encode(forged, update))
 
     def _honest(self, update: Update, notes: list[Note]) -> Tensor:
         """The real honest vectors if it may and can see them; else the colluders'; else its own."""
-        own = update.as_sent()
+        own = update.as_sent
         usable = [note for note in notes if len(note.vector) == 4 * len(own)]
         tapped = [note for note in usable if not note.attacker] if self.strategy.knowledge == "all" else []
         pool = tapped or [note for note in usable if note.attacker]
@@ -88,10 +88,10 @@ class Attacker:
 
     def _with_spread(self, honest: Tensor, update: Update) -> Tensor:
         """One vector of its own shows no deviation, so it draws more batches."""
-        if len(honest) > 1 or not torch.equal(honest[0], update.as_sent().double()):
+        if len(honest) > 1 or not torch.equal(honest[0], update.as_sent.double()):
             return honest
         draws = [self.client.draw(update.task, update.point, f"estimate {i}")[0] for i in range(_EXTRA_DRAWS)]
-        return torch.cat([honest, torch.stack([draw.as_sent() for draw in draws]).double()])
+        return torch.cat([honest, torch.stack([draw.as_sent for draw in draws]).double()])
 
     def _shift_back(self, update: Update) -> Tensor:
         assert self._start is not None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -41,6 +42,10 @@ async def _until_terminated(main: Coroutine[Any, Any, T]) -> T:
         if received:
             raise RunError(f"stopped by {received[0]}. Finished rounds are saved.") from None
         raise
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _raise_open_file_limit() -> None:

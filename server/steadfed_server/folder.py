@@ -16,6 +16,7 @@ from steadfed_core.settings.federation import Federation
 
 ROUNDS = "rounds.jsonl"
 EVALUATIONS = "evaluations.jsonl"
+IDENTITY = Path("coordinator", "run.json")
 
 
 def claim(path: Path, *, resumable: bool = True) -> None:
@@ -45,11 +46,10 @@ class RunFolder:
 
     def __init__(self, path: Path, federation: Federation) -> None:
         self.path = path
-        self.state = path / "coordinator"
-        identity = self.state / "run.json"
-        if not identity.exists():
+        self.state = path / IDENTITY.parent
+        if not self.exists(path):
             raise InputError(f"{path} holds no run to resume. Check --out, or leave out --resume.")
-        stored = storage.read_json(identity)
+        stored = storage.read_json(path / IDENTITY)
         # Validating again fills in the defaults of keys that are newer than the folder.
         refuse_changes(path, Federation.model_validate(stored["settings"]).plain(), federation.plain())
         self.secret = bytes.fromhex(stored["secret"])
@@ -57,15 +57,15 @@ class RunFolder:
 
     @staticmethod
     def exists(path: Path) -> bool:
-        return (path / "coordinator" / "run.json").exists()
+        return (path / IDENTITY).exists()
 
     @staticmethod
     def create(path: Path, federation: Federation, secret: bytes | None = None) -> None:
         claim(path)
         with storage.writing(path):
-            (path / "coordinator").mkdir()
+            (path / IDENTITY.parent).mkdir()
         identity = {"secret": (secret or secrets.token_bytes(32)).hex(), "settings": federation.plain()}
-        storage.write_json(path / "coordinator" / "run.json", identity, private=True)
+        storage.write_json(path / IDENTITY, identity, private=True)
 
     def __enter__(self) -> "RunFolder":
         try:

@@ -46,6 +46,7 @@ class Update:
         payload = self.payload if payload is None else payload
         return Reply(pb.Reply(round=self.task.round, kind=self.task.kind, size=len(payload)), payload)
 
+    @cached_property
     def as_sent(self) -> Tensor:
         """What the coordinator decodes; but before masking if masks differ, as those do not compare."""
         if isinstance(self.codec, Sparse) and not self.codec.shared:

@@ -25,7 +25,7 @@ class Note:
 
     @classmethod
     def of(cls, update: Update, client: str, *, attacker: bool, with_vector: bool) -> "Note":
-        return cls(update.task.round, client, attacker, to_bytes(update.as_sent()) if with_vector else b"")
+        return cls(update.task.round, client, attacker, to_bytes(update.as_sent) if with_vector else b"")
 
 
 class Tap:

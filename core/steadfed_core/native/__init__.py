@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from steadfed_core.native.networks import trimming_network
+from steadfed_core.runtime import usable_cores
 
 T = TypeVar("T")
 Matrix = NDArray[np.float64]
@@ -39,8 +40,7 @@ def _library() -> ctypes.CDLL | None:
 @cache
 def _pool(_process: int) -> ThreadPoolExecutor:
     """By process, since threads do not survive a fork."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(cores, "kernel")
+    return ThreadPoolExecutor(usable_cores(), "kernel")
 
 
 def handles(rows: Tensor, *vectors: Tensor | None) -> bool:

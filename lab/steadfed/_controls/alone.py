@@ -14,7 +14,7 @@ from steadfed_core.models.network import Network
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.method import Momentum
 from steadfed_core.settings.model import RidgeHead, SharedHead
-from steadfed_core.vectors import clip_rows_
+from steadfed_core.vectors import descend
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_worker import heads, losses, methods
 from steadfed_worker.data.rows import Rows
@@ -50,7 +50,7 @@ def _each_client(
     """Each family comes with how many settings in a row may fail to improve before it is given up."""
     model = setup.federation.model.model_copy(update={"head": SharedHead()})
     beta = plan.method.beta if isinstance(plan.method, Momentum) else 0.9
-    method = Momentum(lr=plan.method.lr, beta=beta, batch_size=plan.method.batch_size)
+    method = Momentum(lr=plan.method.lr, beta=beta, batch_size=plan.method.batch_size, update_norm=1.0)
     plan = plan.model_copy(update={"model": model, "method": method})
     network, validation = Network(model, plan.data, plan.seed, device), for_validation(setup)
     start = network.x.clone()
@@ -105,7 +105,6 @@ def _descent(objective: Objective, lr: float, steps: int) -> Iterator[Tensor]:
     for _ in range(_CHECKS):
         for _ in range(-(-steps // _CHECKS)):
             step, memory = methods.compute(objective, pb.MOMENTUM, Point(x), memory, rng)
-            clip_rows_((step := step.clone())[None], 1.0)
-            x = x - lr * step
+            x = descend(x, step, lr)
         scores = objective.evaluate(x, memory.private, rng).head(objective.features(objective.test))
         yield losses.class_scores(objective.plan.model.loss, scores)

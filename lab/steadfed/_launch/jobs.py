@@ -1,12 +1,12 @@
 """Spreads a federation's clients over worker and adversary processes."""
 
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from steadfed._experiment.setup import Setup
 from steadfed._roles import WorkerJob
+from steadfed_core.runtime import usable_cores
 from steadfed_core.wire.options import Address
 from steadfed_worker.site import Site
 
@@ -16,8 +16,7 @@ _MAX_DEFAULT_PROCESSES = 8
 
 def spread(setup: Setup, sites: Sequence[Site], processes: int | None) -> tuple[list[list[Site]], list[list[Site]]]:
     """The honest processes' clients, and the adversary processes'."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    default = max(1, min(cores // setup.federation.threads, _MAX_DEFAULT_PROCESSES))
+    default = max(1, min(usable_cores() // setup.federation.threads, _MAX_DEFAULT_PROCESSES))
     honest = [site for site in sites if site.name not in setup.strategies]
     attackers = [site for site in sites if site.name in setup.strategies]
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 from steadfed_core import storage
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
-from steadfed_server.folder import EVALUATIONS, ROUNDS, RunFolder
+from steadfed_server.folder import EVALUATIONS, IDENTITY, ROUNDS, RunFolder
 
 EVIDENCE = ("cohort", "missing", "rejected", "clipped", "far")
 
@@ -49,7 +49,7 @@ class Run:
     def read(cls, folder: Path, name: str) -> Self:
         if not RunFolder.exists(folder):
             raise InputError(f"{folder} is not a run's folder. Pass the --out of `steadfed run` or `steadfed server`.")
-        settings = storage.read_json(folder / "coordinator" / "run.json")["settings"]
+        settings = storage.read_json(folder / IDENTITY)["settings"]
         summary = storage.read_json(folder / "summary.json") if (folder / "summary.json").exists() else {}
         run = cls(name, Federation.model_validate(settings), summary)
         evaluations = {entry["round"]: entry["metric"] for entry in _entries(folder / EVALUATIONS)}
