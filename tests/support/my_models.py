@@ -1,5 +1,9 @@
 """Plug-ins with everything that makes a user's own code awkward."""
 
+import os
+import time
+
+import psutil
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -26,5 +30,11 @@ def broken(shape):
 
 
 def forking_loader(path):
+    """gRPC's fork handlers would crash only the odd child, but start threads in every one."""
+    for _ in range(10):
+        if not (child := os.fork()):
+            time.sleep(0.02)
+            os._exit(psutil.Process().num_threads() - 1)
+        assert os.waitpid(child, 0)[1] == 0, "a child crashed, or gRPC started threads in it"
     x = torch.randn(40, 4, generator=torch.Generator().manual_seed(0))
     return DataLoader(TensorDataset(x, x.sum(1)), batch_size=8, num_workers=2)
