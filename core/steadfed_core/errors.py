@@ -16,6 +16,10 @@ class DivergedError(RunError):
     """The model or the aggregate is no longer finite, or has grown absurdly."""
 
 
+class NothingTrainedError(RunError):
+    """Every round failed."""
+
+
 class ProtocolError(Exception):
     """The other end sent something that the protocol does not allow."""
 

@@ -38,6 +38,8 @@ def clip_rows_(rows: Tensor, radius: float, norms: Tensor | None = None) -> Tens
     """Shorten, in place, the rows longer than `radius`. Returns which rows those were."""
     norms = row_norms(rows) if norms is None else norms
     longer = norms > radius
+    if rows.device.type == "cpu" and not longer.any():
+        return longer
     factors = torch.where(longer, radius / norms, 1.0)[:, None]
     for block in column_blocks(rows):
         rows[:, block] = rows[:, block] * factors

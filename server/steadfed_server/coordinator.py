@@ -30,11 +30,11 @@ _FAR = 3.0  # times the cohort's median distance from the aggregate
 
 
 class Coordinator:
-    def __init__(self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool) -> None:
+    def __init__(self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool, resumable: bool = True) -> None:
         self.federation = federation
         self.on_round: Callable[[Record, float | None], object] = lambda _record, _median: None
         self._folder, self._secret = folder, folder.secret
-        self._device, self._durable = device, durable
+        self._device, self._durable, self._resumable = device, durable, resumable
         network = Network(federation.model, federation.data, federation.seed, device)
         self.plan = federation.plan(derive(folder.secret, "run")[:8].hex(), network.fingerprint)
         self.d = network.d
@@ -191,7 +191,8 @@ class Coordinator:
         for log, entry in ((ROUNDS, record), (EVALUATIONS, evaluation)):
             if entry is not None:
                 done.log_sizes[log] = self._folder.append(log, entry, durable=self._durable)
-        progress.save(self._folder.state, done, durable=self._durable)
+        if self._resumable:
+            progress.save(self._folder.state, done, durable=self._durable)
         self._announce(record, evaluation)
         self.on_round(record, median_claim(evaluation["metric"]) if evaluation else None)
 

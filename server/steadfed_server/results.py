@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from steadfed_core import scaling, storage
-from steadfed_core.errors import RunError
+from steadfed_core.errors import NothingTrainedError
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import to_bytes
 from steadfed_server.exchange import Traffic
@@ -35,7 +35,7 @@ def write_results(
 ) -> Record:
     """Returns the summary. `farewell` is what moved after the last exchange."""
     if done.failed_rounds == done.round:
-        raise RunError(
+        raise NothingTrainedError(
             f"every round failed, so nothing was trained. {folder.path / ROUNDS} lists who was missing or "
             "rejected. Raise cohort.deadline, or lower cohort.quorum."
         )

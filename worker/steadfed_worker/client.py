@@ -66,7 +66,7 @@ class Client:
     ) -> None:
         plan, device = workshop.plan, workshop.device
         self.name, self.plan, self._workshop, self._relabel = site.name, plan, workshop, relabel
-        self._folder = SiteFolder(site.state, site.name, plan, device, secret=site.secret, durable=site.durable)
+        self._folder = SiteFolder(site, plan, device)
         if rows is None:
             assert site.data is not None
             rows = workshop.rows(site.data, site.loader, self._folder.secret)

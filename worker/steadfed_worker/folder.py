@@ -1,5 +1,6 @@
 """What a site keeps under --state: its secret, its checkpoints, and at the end its model."""
 
+from steadfed_worker.site import Site
 import secrets
 from pathlib import Path
 
@@ -17,9 +18,8 @@ from steadfed_worker.site_model import SiteModel
 class SiteFolder:
     """A memory is saved before its reply leaves, and counts only once a task names its round."""
 
-    def __init__(
-        self, path: Path, name: str, plan: Plan, device: torch.device, *, secret: bytes | None, durable: bool
-    ) -> None:
+    def __init__(self, site: Site, plan: Plan, device: torch.device) -> None:
+        path, name, secret, durable, self._resumable = site.state, site.name, site.secret, site.durable, site.resumable
         self._path, self._name, self._plan, self._device, self._durable = path, name, plan, device, durable
         identity = path / "site.json"
         if not identity.exists():
@@ -66,7 +66,7 @@ class SiteFolder:
             tensors |= {"head.weight": head.weight.T, "head.bias": head.bias}
         if memory.momentum is not None:
             tensors["momentum"] = memory.momentum
-        if not tensors:
+        if not tensors or not self._resumable:
             return
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
         path = storage.checkpoint_path(self._path, round_number)

@@ -19,6 +19,7 @@ class Site:
     certs: Path | None = None
     link: LinkProfile | None = None
     loader: Plugin | None = None
+    resumable: bool = True  # whether it writes checkpoints
 
 
 def site_name(path: Path) -> str:

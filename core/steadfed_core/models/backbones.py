@@ -37,6 +37,14 @@ class _WithInput(nn.Sequential):
         return torch.cat([inputs.flatten(1), super().forward(inputs)], dim=1)  # type: ignore[no-untyped-call]
 
 
+class _ChannelsLast(nn.Sequential):
+    """Only the layout in memory changes. On a CPU, pooling is much faster that way."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        features: Tensor = super().forward(images.to(memory_format=torch.channels_last))  # type: ignore[no-untyped-call]
+        return features
+
+
 def _dense(inputs: int, widths: Sequence[int]) -> list[nn.Module]:
     layers: list[nn.Module] = [nn.Flatten()]
     for before, after in pairwise([inputs, *widths]):
@@ -53,7 +61,7 @@ def _cnn(settings: Cnn | MnistCnn, shape: Sequence[int]) -> nn.Module:
     for before, after in pairwise([channels, *settings.channels]):
         layers += [nn.Conv2d(before, after, kernel, padding=padding), nn.ReLU(), nn.MaxPool2d(2)]
         height, width = ((side + 2 * padding - kernel + 1) // 2 for side in (height, width))
-    return nn.Sequential(*layers, *_dense(settings.channels[-1] * height * width, settings.widths))
+    return _ChannelsLast(*layers, *_dense(settings.channels[-1] * height * width, settings.widths))
 
 
 def _normalised_conv(before: int, after: int, kernel: int, stride: int, norm: str) -> nn.Module:

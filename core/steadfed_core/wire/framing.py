@@ -56,6 +56,14 @@ def frames(first: F, payload: Sequence[Buffer] = ()) -> Iterator[bytes]:
         yield b"".join([head, _data_prefix(length) if length else b"", *pending])
 
 
+def message_bytes(first: F, size: int) -> int:
+    """What `frames` gives for a payload of that size, with gRPC's prefixes."""
+    whole, rest = divmod(size, CHUNK_BYTES)
+    lengths = [CHUNK_BYTES] * whole + [rest] * (rest > 0)
+    prefixes = GRPC_PREFIX_BYTES * max(1, len(lengths)) + sum(len(_data_prefix(length)) for length in lengths)
+    return first.ByteSize() + prefixes + size
+
+
 def _data_prefix(length: int) -> bytes:
     """The tag of the `data` field (15, length-delimited), and its length as a varint."""
     prefix = [15 << 3 | 2]

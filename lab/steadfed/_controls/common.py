@@ -51,7 +51,7 @@ def _train(setup: Setup, plan: Plan, lr: float, device: str) -> dict[str, float]
         name: Strategy.model_validate({"attack": "sign_flip"}) if isinstance(each.attack, ProtocolAttack) else each
         for name, each in setup.strategies.items()
     }
-    control = replace(setup, federation=old.model_copy(update=changes), strategies=strategies)
+    control = replace(setup, federation=old.model_copy(update=changes), strategies=strategies, resumable=False)
     with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch, events.muted():
         out = Path(scratch, "run")
         RunFolder.create(out, control.federation, control.coordinator_secret)

@@ -1,7 +1,13 @@
 """Sums up the honest clients' test metrics."""
 
 import statistics
+from pathlib import Path
 from typing import Any
+
+from steadfed._experiment.setup import Setup
+from steadfed_core import storage
+from steadfed_core.settings.federation import Plan
+from steadfed_server.folder import EVALUATIONS, read_log
 
 
 def describe(metric: str, scores: dict[str, float]) -> dict[str, Any]:
@@ -11,3 +17,28 @@ def describe(metric: str, scores: dict[str, float]) -> dict[str, Any]:
         "worst": (min if metric == "accuracy" else max)(scores.values(), default=None),
         "per_client": scores,
     }
+
+
+def of_honest(setup: Setup, claims: dict[str, Any]) -> dict[str, Any]:
+    """The `metric` and `train_loss` of one evaluation."""
+    scores = {name: claims["metric"][name] for name in setup.honest if name in claims["metric"]}
+    losses = [claims["train_loss"][name] for name in setup.honest if name in claims["train_loss"]]
+    unreported = [name for name in setup.honest if name not in claims["train_loss"]]
+    return {
+        "metric": describe(setup.federation.data.metric, scores) | {"unreported": unreported},
+        "train_loss": statistics.fmean(losses) if losses else None,
+    }
+
+
+def summarise(setup: Setup, folder: Path) -> dict[str, Any]:
+    """Only the lab knows who attacked, so only it can narrow the coordinator's summary to the honest."""
+    (claims,) = read_log(folder / EVALUATIONS, last_only=True)
+    summary = storage.read_json(folder / "summary.json") | of_honest(setup, claims)
+    summary["byzantine"] = list(setup.strategies)
+    storage.write_json(folder / "summary.json", summary)
+    return summary
+
+
+def final_plan(folder: Path) -> Plan:
+    """A finished run's plan, with the scaling that its sites agreed on."""
+    return Plan.model_validate(storage.read_tensors(folder / "model.safetensors")[1]["plan"])

@@ -31,6 +31,7 @@ class Setup:
     rows: dict[str, Rows]
     strategies: dict[str, Strategy]  # by attacker
     links: dict[str, LinkProfile]
+    resumable: bool = True  # a run that is thrown away saves the time of its checkpoints
 
     @property
     def honest(self) -> list[str]:
@@ -75,7 +76,8 @@ class Setup:
                 self.write_rows(name, files[id(rows)])
             secret = derive(_root_secret(self.experiment), "site", cells.fold(name))
             state = out / "sites" / folder_name(name)
-            sites.append(Site(name, files[id(rows)], state, secret, durable=False, link=self.links.get(name)))
+            file, link = files[id(rows)], self.links.get(name)
+            sites.append(Site(name, file, state, secret, durable=False, link=link, resumable=self.resumable))
         return sites
 
 

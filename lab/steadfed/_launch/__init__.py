@@ -1,1 +1,53 @@
-"""The ways of running a prepared federation on this machine."""
+"""Starts a federation's roles on this machine, over one of the transports."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from steadfed_byzantine.settings import ProtocolAttack
+from steadfed_core import events
+from steadfed_core.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from steadfed._experiment.setup import Setup
+
+_TRANSPORTS = ("grpc", "inprocess", "docker")
+
+
+def check_launch(transport: str, device: str, processes: int | None) -> None:
+    if transport not in _TRANSPORTS:
+        raise InputError(f"the transport is {transport!r}, but should be one of {listing(_TRANSPORTS)}.")
+    if processes is not None and processes < 1:
+        raise InputError(f"processes is {processes}, but should be 1 or more.")
+    if transport == "docker":
+        from steadfed._launch.containers import connect
+
+        connect().close()
+    if device not in ("auto", "cpu") and (transport, device) != ("docker", "cuda"):
+        from steadfed_core.devices import choose_device
+
+        choose_device(device)
+
+
+def check_needs_no_network(setup: "Setup") -> None:
+    if rogue := [each.attack.kind for each in setup.strategies.values() if isinstance(each.attack, ProtocolAttack)]:
+        raise InputError(f"the attack {rogue[0]} is on the protocol, so it needs a network. Use --transport grpc.")
+    if setup.links:
+        events.warn("note", "the inprocess transport has no links, so the network block has no effect")
+
+
+def launch(transport: str, setup: "Setup", folder: Path, device: str, count: int | None) -> None:
+    """`folder` has been created as a RunFolder."""
+    with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
+        if transport == "inprocess":
+            from steadfed._launch import inprocess
+
+            inprocess.launch(setup, folder, Path(scratch), device)
+        elif transport == "docker":
+            from steadfed._launch import containers
+
+            containers.launch(setup, folder, Path(scratch), device, count)
+        else:
+            from steadfed._launch import processes
+
+            processes.launch(setup, folder, Path(scratch), device, count)

@@ -6,7 +6,8 @@ from pathlib import Path
 from steadfed._experiment.setup import Setup
 from steadfed_byzantine.attacker import Attacker
 from steadfed_core.devices import choose_device, limited_threads
-from steadfed_core.wire.framing import GRPC_PREFIX_BYTES, Reply, Task
+from steadfed_core.wire import federation_pb2 as pb
+from steadfed_core.wire.framing import Reply, Task, message_bytes
 from steadfed_server.coordinator import Coordinator
 from steadfed_server.exchange import Exchange
 from steadfed_server.folder import RunFolder
@@ -18,7 +19,7 @@ from steadfed_worker.workshop import Workshop
 
 def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
     with RunFolder(out, setup.federation) as folder, limited_threads(setup.federation.threads):
-        coordinator = Coordinator(setup.federation, folder, choose_device(device), durable=False)
+        coordinator = Coordinator(setup.federation, folder, choose_device(device), durable=False, resumable=setup.resumable)
         workshop = Workshop(coordinator.plan, choose_device(device), setup.backbone)
         clients, attackers = {}, {}
         for site in setup.write_sites(scratch, out):
@@ -63,4 +64,6 @@ def _complete(
 
 
 def _size(message: Task | Reply) -> int:
-    return sum(len(frame) + GRPC_PREFIX_BYTES for frame in message.frames())
+    if isinstance(message, Task):
+        return message_bytes(pb.Down(task=message.head), message.head.size)
+    return message_bytes(pb.Up(reply=message.head), len(message.payload))

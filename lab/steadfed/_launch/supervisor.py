@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
 from steadfed_core import events
-from steadfed_core.errors import DivergedError, InputError, RunError
+from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
 
-_ERRORS = {error.__name__: error for error in (InputError, DivergedError, RunError)}
+_ERRORS = {error.__name__: error for error in (InputError, DivergedError, NothingTrainedError, RunError)}
 _SERVER_VERDICT_SECONDS = 10.0
 
 

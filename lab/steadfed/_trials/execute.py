@@ -1,0 +1,79 @@
+"""Runs one trial in this process."""
+
+import json
+import tempfile
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from steadfed._experiment.scores import describe, final_plan, of_honest, summarise
+from steadfed._experiment.setup import Setup
+from steadfed._launch import launch
+from steadfed._run import load_setup
+from steadfed._trials.trial import Mark, Outcome, Trial
+from steadfed_core import events
+from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
+from steadfed_core.settings.plugin import search_in
+from steadfed_server.folder import EVALUATIONS, ROUNDS, RunFolder, read_log
+
+
+def execute(text: str) -> str:
+    """From a Trial to an Outcome or an error, all as JSON."""
+    trial, began = Trial.model_validate_json(text), time.perf_counter()
+    search_in(*trial.import_paths)
+    try:
+        with events.muted(), tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
+            outcome = _outcome(trial, Path(scratch, "run"))
+    except DivergedError:
+        outcome = Outcome(diverged=True)
+    except NothingTrainedError:
+        outcome = Outcome()
+    except (InputError, RunError) as error:
+        return json.dumps({"error": str(error), "bad_input": isinstance(error, InputError)})
+    return outcome.model_copy(update={"seconds": time.perf_counter() - began}).model_dump_json()
+
+
+def _outcome(trial: Trial, folder: Path) -> Outcome:
+    setup = replace(load_setup(trial.experiment, {}), resumable=False)
+    if trial.validation:
+        from steadfed._controls.validation import for_validation
+
+        setup = for_validation(setup)
+    if trial.control is not None:
+        return _control(trial, setup, folder)
+    RunFolder.create(folder, setup.federation, setup.coordinator_secret)
+    launch(trial.transport, setup, folder, trial.device, trial.processes)
+    summary = summarise(setup, folder)
+    return Outcome(
+        mean=summary["metric"]["mean"],
+        worst=summary["metric"]["worst"],
+        train_loss=summary["train_loss"],
+        backdoor_success=summary.get("backdoor", {}).get("success_rate"),
+        failed_rounds=summary["failed_rounds"],
+        bytes=summary["bytes"]["up"] + summary["bytes"]["down"],
+        curve=_curve(setup, folder),
+    )
+
+
+def _curve(setup: Setup, folder: Path) -> list[Mark]:
+    losses = {each["round"]: of_honest(setup, each)["train_loss"] for each in read_log(folder / EVALUATIONS)}
+    marks, replies = [], Counter[str]()
+    for record in read_log(folder / ROUNDS):
+        replies[record["kind"]] += len(record["cohort"])
+        if record["round"] in losses:
+            marks.append(Mark(round=record["round"], train_loss=losses[record["round"]], replies=dict(replies)))
+    return marks
+
+
+def _control(trial: Trial, setup: Setup, folder: Path) -> Outcome:
+    from steadfed._controls import alone
+    from steadfed_core.devices import choose_device, limited_threads
+
+    brief = replace(setup, federation=setup.federation.model_copy(update={"rounds": 1}))  # to agree on the scaling
+    RunFolder.create(folder, brief.federation, brief.coordinator_secret)
+    launch("inprocess", brief, folder, trial.device, None)
+    plan, control = final_plan(folder), alone.local_only if trial.control == "local_only" else alone.frozen_backbone
+    with limited_threads(plan.threads):
+        found = describe(plan.data.metric, control(setup, plan, choose_device(trial.device)))
+    return Outcome(mean=found["mean"], worst=found["worst"])
