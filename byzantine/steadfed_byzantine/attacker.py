@@ -1,40 +1,66 @@
 """A client whose replies are replaced. It opens no socket; both transports drive it."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from steadfed_byzantine import attacks
-from steadfed_byzantine.settings import Alie, Ipm, Strategy
+from steadfed_byzantine import forgery
+from steadfed_byzantine.intel import Intel
+from steadfed_byzantine.poison import poison
+from steadfed_byzantine.settings import Backdoor, Forgery, LabelFlip, MimicSearch, Strategy
+from steadfed_byzantine.situation import Situation
 from steadfed_core import scaling
 from steadfed_core.compression import Quantized, Sparse
 from steadfed_core.errors import InputError
-from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.schema import Schema
-from steadfed_core.vectors import FLOAT32_MAX, from_bytes
+from steadfed_core.vectors import FLOAT32_MAX
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Buffer, Reply, Task
 from steadfed_worker.client import Client, Update
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.site import Site
+from steadfed_worker.site import Disclosure, Site
 from steadfed_worker.tap import Note
 from steadfed_worker.workshop import Workshop
 
-_EXTRA_DRAWS = 3
 _INVENTED_ROWS = 256
 
 
+def _warmup(strategy: Strategy) -> int:
+    return strategy.forgery.warmup if isinstance(strategy.forgery, MimicSearch) else 0
+
+
+class Cabal:
+    """What the attackers of one process share. `target` is the coordinator's settings, if they know them."""
+
+    def __init__(self, strategies: Mapping[str, Strategy], target: Federation | None) -> None:
+        self.strategies, self.target = strategies, target
+        self.intel = Intel(max(map(_warmup, strategies.values()), default=0))
+        self._last: tuple[object, Tensor] | None = None
+
+    def forge(self, attack: Forgery, now: Situation, start: Tensor | None) -> Tensor:
+        """Accomplices that know the same would come to the same vector, so only the first works it out."""
+        task, known = now.update.task, [note.client for note in now.notes]
+        question = (task.round, task.kind, task.model.version, attack, now.knowledge, known)
+        if self._last is None or self._last[0] != question or attack.kind in forgery.INDIVIDUAL:
+            self._last = question, forgery.forge(attack, now, start)
+        return self._last[1]
+
+
 class Attacker:
-    def __init__(self, site: Site, strategy: Strategy, workshop: Workshop) -> None:
-        schema, flips = workshop.plan.data, strategy.attack.kind == "label_flip"
-        if flips and schema.classes is None:
-            raise InputError("label_flip needs classes, but the task is regression. Use sign_flip.")
-        self.strategy = strategy
+    def __init__(self, site: Site, workshop: Workshop, cabal: Cabal) -> None:
+        self.strategy = strategy = cabal.strategies[site.name]
+        schema, attack = workshop.plan.data, strategy.attack
+        if problem := strategy.unfit_for(schema):
+            raise InputError(problem)
         rows = None if site.data is not None else (_invent(schema),) * 2
-        self.client = Client(site, workshop, rows, (lambda y: len(schema.classes or ()) - 1 - y) if flips else None)
-        self._start = workshop.initial_x() if strategy.attack.kind == "shift_back" else None
+        poisoning = partial(poison, attack, schema) if isinstance(attack, Backdoor | LabelFlip) else None
+        self.client = Client(site, workshop, rows, poisoning)
+        self._cabal, self._own = cabal, Intel(_warmup(strategy))
+        self._told = Disclosure(vector=poisoning is None, context=strategy.reads_context)
+        self._start = workshop.initial_x() if strategy.forgery and strategy.forgery.kind == "shift_back" else None
 
     def work(self, task: Task) -> Update | Reply:
         """An update is still honest; `forge` replaces it."""
@@ -47,58 +73,28 @@ class Attacker:
 
     def note(self, update: Update) -> Note:
         """What it tells its accomplices."""
-        is_honest = self.strategy.attack.kind != "label_flip"
-        return Note.of(update, self.client.name, attacker=True, with_vector=is_honest)
+        return Note.of(update, self.client, self._told, attacker=True)
 
-    def forge(self, update: Update, notes: Iterable[Note]) -> Reply:
-        """`notes` are those of this round that arrived in time."""
-        attack = self.strategy.attack
-        known = sorted(notes, key=lambda note: note.client) if self.strategy.colludes else []
-        attackers, cohort = max(1, sum(note.attacker for note in known)), update.task.cohort_size
-        if attack.kind == "label_flip" or (attack.kind == "shift_back" and 2 * attackers <= cohort):
-            return update.reply()
-        if isinstance(attack, Alie):
-            z = -attacks.alie_quantile(cohort, attackers) if attack.z == "auto" else attack.z
-            forged = attacks.alie(self._with_spread(self._honest(update, known), update), z)
-        elif isinstance(attack, Ipm):
-            forged = attacks.ipm(self._honest(update, known), attack.scale)
-        elif isinstance(attack, Plugin):
-            honest = self._honest(update, known)
-            forged = attack.call(honest, update.as_sent.double())
-            if not isinstance(forged, Tensor) or forged.shape != honest.shape[1:]:
-                raise InputError(f"{attack.name} must map an (h, d) and a (d,) tensor to a (d,) tensor.")
-            forged = forged.detach().to(honest)
-        elif attack.kind == "mimic":
-            forged = self._honest(update, known)[0]
-        elif attack.kind == "sign_flip":
-            forged = -update.as_sent.double()
-        else:
-            forged = self._shift_back(update)
-        return update.reply(_encode(forged, update))
+    def forge(self, update: Update, intel: Intel | None) -> Reply:
+        """`intel` has the notes that arrived in time, its own among them."""
+        strategy, attack = self.strategy, self.strategy.attack
+        if isinstance(attack, Backdoor):
+            return update.reply(_encode(attack.boost * update.as_sent.double(), update))
+        if intel is None or not strategy.colludes:
+            (intel := self._own).post(self.note(update))
+        now = Situation(self.client, update, intel, strategy.knowledge, self._cabal.target)
+        if strategy.forgery is not None and self._strikes(now):
+            return update.reply(_encode(self._cabal.forge(strategy.forgery, now, self._start), update))
+        # An empty reply is dropped as silence is, without costing the experiment a deadline.
+        return update.reply(b"" if attack.kind == "withhold" else None)
 
-    def _honest(self, update: Update, notes: list[Note]) -> Tensor:
-        """The real honest vectors if it may and can see them; else the colluders'; else its own."""
-        own = update.as_sent
-        usable = [note for note in notes if len(note.vector) == 4 * len(own)]
-        tapped = [note for note in usable if not note.attacker] if self.strategy.knowledge == "all" else []
-        pool = tapped or [note for note in usable if note.attacker]
-        if not pool:
-            return own[None].double()
-        return from_bytes([note.vector for note in pool], own.device).view(len(pool), -1).double()
-
-    def _with_spread(self, honest: Tensor, update: Update) -> Tensor:
-        """One vector of its own shows no deviation, so it draws more batches."""
-        if len(honest) > 1 or not torch.equal(honest[0], update.as_sent.double()):
-            return honest
-        draws = [self.client.draw(update.task, update.point, f"estimate {i}")[0] for i in range(_EXTRA_DRAWS)]
-        return torch.cat([honest, torch.stack([draw.as_sent for draw in draws]).double()])
-
-    def _shift_back(self, update: Update) -> Tensor:
-        assert self._start is not None
-        point, codec = update.point, update.codec
-        g = point.g if update.task.kind == pb.DIFFERENCE else None
-        forged = attacks.shift_back(point.x, self._start, self.client.plan.method.lr, g)
-        return forged[codec.mask(forged.device)] if isinstance(codec, Sparse) and codec.shared else forged
+    def _strikes(self, now: Situation) -> bool:
+        kind = self.strategy.attack.kind
+        if kind == "majority_only" or self._start is not None:
+            return 2 * now.attackers > now.update.task.cohort_size and (kind != "full_rounds_only" or now.is_full)
+        if kind == "withhold":
+            return now.attackers > now.stage.f
+        return kind != "full_rounds_only" or now.is_full
 
 
 def _encode(forged: Tensor, update: Update) -> Buffer:

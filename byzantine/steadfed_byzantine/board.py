@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 import grpc
 
+from steadfed_byzantine.intel import Intel
 from steadfed_core.errors import ProtocolError
 from steadfed_core.wire import tap_pb2
 from steadfed_core.wire.framing import parse, read_whole
@@ -13,33 +14,28 @@ from steadfed_core.wire.options import Address, server_options
 from steadfed_core.wire.streams import Context, Handlers, StreamEndedError, bind, read_frame
 from steadfed_worker.tap import Note
 
-_ROUNDS_KEPT = 2
-
 
 class Board:
-    def __init__(self) -> None:
-        self._rounds: dict[int, dict[str, Note]] = {}
+    def __init__(self, intel: Intel) -> None:
+        self._intel = intel
         self._waiting: set[tuple[int, int, asyncio.Event]] = set()
 
     def post(self, note: Note) -> None:
-        notes = self._rounds.setdefault(note.round, {})
-        notes[note.client] = note
-        while len(self._rounds) > _ROUNDS_KEPT:
-            del self._rounds[next(iter(self._rounds))]
+        self._intel.post(note)
         for round_number, count, complete in self._waiting:
-            if round_number == note.round and len(notes) >= count:
+            if round_number == note.round and self._intel.count(round_number) >= count:
                 complete.set()
 
-    async def gather(self, round_number: int, count: int, seconds: float) -> list[Note]:
-        """The round's notes, once there are `count` of them or the time is up."""
-        if len(self._rounds.get(round_number, {})) < count:
+    async def gather(self, round_number: int, count: int, seconds: float) -> Intel:
+        """A copy for another thread, once the round has `count` notes or the time is up."""
+        if self._intel.count(round_number) < count:
             self._waiting.add(wish := (round_number, count, asyncio.Event()))
             try:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(wish[2].wait(), seconds)
             finally:
                 self._waiting.remove(wish)
-        return list(self._rounds.get(round_number, {}).values())
+        return self._intel.copy()
 
     @contextlib.asynccontextmanager
     async def listening(self, address: Address) -> AsyncIterator[None]:
@@ -60,6 +56,5 @@ class Board:
         with contextlib.suppress(StreamEndedError, ProtocolError):
             while True:
                 head = (frame := await read()).note
-                vector = b"".join(await read_whole(frame, head.size, read))
-                self.post(Note(head.round, head.client, head.attacker, vector))
+                self.post(Note.parse(head, b"".join(await read_whole(frame, head.size, read))))
         return b""

@@ -17,7 +17,18 @@ from steadfed_core.settings.document import Document
 Choice = str | Mapping[str, Any]
 
 # These notice a row that is not finite by themselves, which saves a pass.
-_BEGIN_WITH_DISTANCES = ("nnm", "arc", "krum", "multi_krum", "mda", "geometric_median", "centered_clip")
+_BEGIN_WITH_DISTANCES = (
+    "nnm",
+    "arc",
+    "krum",
+    "multi_krum",
+    "mda",
+    "geometric_median",
+    "centered_clip",
+    "bulyan",
+    "caf",
+    "smea",
+)
 _FLOAT64_LIMIT = 1e100  # so that squared distances stay finite
 
 

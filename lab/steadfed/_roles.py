@@ -18,7 +18,7 @@ from steadfed_core.settings.plugin import Plugin, search_in
 from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address
 from steadfed_server.folder import RunFolder
 from steadfed_server.trust import Trust
-from steadfed_worker.site import Site
+from steadfed_worker.site import Disclosure, Site
 
 
 def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
@@ -112,8 +112,10 @@ class WorkerJob(_Job):
     backbone: Plugin | None = None
     strategies: dict[str, Strategy] | None = None
     taps: list[Address] = []
-    tap_vectors: bool = False
+    told: Disclosure = Disclosure()
+    target: Federation | None = None  # the coordinator's settings, if attackers know them
     tap_listen: Address | None = None
+    hears_everyone: bool = True  # whether honest workers post there too
 
     def run(self) -> None:
         from steadfed_core.devices import choose_device
@@ -121,11 +123,20 @@ class WorkerJob(_Job):
         from steadfed_worker.host import Host
 
         if self.strategies is None:
-            host = Host(choose_device(self.device), self.backbone, self.taps, tap_vectors=self.tap_vectors)
+            host = Host(choose_device(self.device), self.backbone, self.taps, self.told)
         else:
+            from steadfed_byzantine.attacker import Cabal
             from steadfed_byzantine.host import AdversaryHost
 
-            host = AdversaryHost(choose_device(self.device), self.backbone, self.strategies, self.taps, self.tap_listen)
+            cabal = Cabal(self.strategies, self.target)
+            host = AdversaryHost(
+                choose_device(self.device),
+                self.backbone,
+                cabal,
+                self.taps,
+                self.tap_listen,
+                hears_everyone=self.hears_everyone,
+            )
 
         async def main() -> None:
             with web.serving(self.status, {}) if self.status else contextlib.nullcontext():

@@ -1,9 +1,6 @@
 """A whole federation on this machine."""
 
-from steadfed._launch import check_launch, check_needs_no_network, launch
 import os
-import statistics
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,14 +11,13 @@ from typing import Any
 from steadfed._experiment.scores import final_plan, summarise
 from steadfed._experiment.settings import Experiment, read_experiment
 from steadfed._experiment.setup import Setup, prepare
+from steadfed._launch import check_launch, check_needs_no_network, launch
+from steadfed._odds import warn_if_exposed
 from steadfed._report import write_report
-from steadfed_byzantine.settings import ProtocolAttack
 from steadfed_core import events, storage
-from steadfed_core.errors import InputError, listing
+from steadfed_core.errors import InputError
 from steadfed_core.settings.document import Document, to_yaml
-from steadfed_core.settings.federation import Plan
-from steadfed_server.folder import EVALUATIONS, RunFolder, read_log, refuse_changes
-
+from steadfed_server.folder import RunFolder, refuse_changes
 
 
 @dataclass(frozen=True)
@@ -68,10 +64,13 @@ def run(
     if transport == "inprocess":
         check_needs_no_network(setup)
     if resume:
-        _check_resumable(setup, folder)
+        if not RunFolder.exists(folder):
+            raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
+        check_resumable(setup, folder)
     else:
         _create(setup, folder)
     _announce(setup)
+    warn_if_exposed(setup.federation, setup.strategies)
     if not (folder / "summary.json").exists():
         launch(transport, setup, folder, device, processes)
     summary = summarise(setup, folder)
@@ -100,12 +99,16 @@ def default_folder(stem: str) -> Path:
 
 def _create(setup: Setup, folder: Path) -> None:
     RunFolder.create(folder, setup.federation, setup.coordinator_secret)
-    storage.write_json(folder / "data.json", {"sha256": setup.data_digest()})
     storage.write_file(folder / "server.yaml", to_yaml(setup.federation.plain()))
+    record_experiment(setup, folder)
+
+
+def record_experiment(setup: Setup, folder: Path) -> None:
+    storage.write_json(folder / "data.json", {"sha256": setup.data_digest()})
     storage.write_file(folder / "experiment.yaml", to_yaml(setup.experiment.plain()))
 
 
-def _check_resumable(setup: Setup, folder: Path) -> None:
+def check_resumable(setup: Setup, folder: Path) -> None:
     if not (folder / "experiment.yaml").exists():
         raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
     old, new = (Document.read(folder / "experiment.yaml").validate(Experiment).plain(), setup.experiment.plain())
@@ -125,5 +128,3 @@ def _announce(setup: Setup) -> None:
         rounds=federation.rounds,
         metric=federation.data.metric,
     )
-
-

@@ -30,7 +30,9 @@ _FAR = 3.0  # times the cohort's median distance from the aggregate
 
 
 class Coordinator:
-    def __init__(self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool, resumable: bool = True) -> None:
+    def __init__(
+        self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool, resumable: bool = True
+    ) -> None:
         self.federation = federation
         self.on_round: Callable[[Record, float | None], object] = lambda _record, _median: None
         self._folder, self._secret = folder, folder.secret
@@ -121,7 +123,10 @@ class Coordinator:
         codec = codecs[cohort[0]]
         mask = codec.mask(self._device) if isinstance(codec, Sparse) and codec.shared else None
         rng = generator(self._secret, "buckets", number)
-        step = methods.advance(federation, state, kind, vectors, len(names), mask, rng)
+        if state.momenta is None:
+            step = methods.advance(federation, state, kind, vectors, len(names), mask, rng)
+        else:
+            step = methods.advance_over_roster(federation, state, kind, vectors, names, rng)
         self.progress.state = step.state
         self.progress.last_accepted |= dict.fromkeys(names, number)
         self._downlink.advance(step.state, seeds[cohort[0]], mask)

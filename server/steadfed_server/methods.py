@@ -17,11 +17,10 @@ from torch import Tensor
 from steadfed_core.defences.pipeline import defend
 from steadfed_core.errors import DivergedError
 from steadfed_core.settings.federation import Federation, Stage
-from steadfed_core.settings.method import Marina, NoCompression, RandK
+from steadfed_core.settings.method import NORM_WINDOW, Marina, NoCompression, RandK
 from steadfed_core.vectors import clip_rows_, descend, norm, row_norms
 from steadfed_core.wire import federation_pb2 as pb
 
-NORM_WINDOW = 9
 _ABSURD_WEIGHT = 1e8
 _ABSURD_AGGREGATE = 1e15
 
@@ -36,10 +35,12 @@ class State:
     steps: int = 0
     full_norm: float = 0.0  # ‖g‖ after the last full round
     recent_norms: tuple[float, ...] = ()  # the last cohorts' median norms
+    momenta: Tensor | None = None  # under `defence.over: roster`, each client's last; zero until it is heard
 
     @classmethod
     def initial(cls, x: Tensor, federation: Federation) -> "State":
-        return cls(x, torch.zeros_like(x), x if isinstance(federation.method, Marina) else None)
+        momenta = x.new_zeros(len(federation.names), len(x)) if federation.defence.over == "roster" else None
+        return cls(x, torch.zeros_like(x), x if isinstance(federation.method, Marina) else None, momenta=momenta)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def next_kind(federation: Federation, state: State, coin: float) -> pb.Kind:
     method = federation.method
     if isinstance(method, Marina):
         return pb.OPENING if state.steps == 0 else pb.FULL if coin < method.p else pb.DIFFERENCE
-    return pb.OPENING if _radius(federation, state) == 0 else pb.MOMENTUM
+    opens = _radius(federation, state) == 0 or (state.momenta is not None and state.steps == 0)
+    return pb.OPENING if opens else pb.MOMENTUM
 
 
 def stage_of(federation: Federation, kind: pb.Kind) -> Stage:
@@ -86,7 +88,7 @@ def advance(
 
     Under a shared mask the rows hold only the masked coordinates.
     """
-    replies, stage = vectors[:count], stage_of(federation, kind)
+    replies, stage = vectors[:count], federation.aggregating_stage(full_round=kind in (pb.OPENING, pb.FULL))
     compressed = not isinstance(federation.compression, NoCompression)
     radius = _radius(federation, state) if kind in (pb.MOMENTUM, pb.DIFFERENCE) else None
     around_g = kind == pb.MOMENTUM and radius is not None and not compressed
@@ -113,6 +115,19 @@ def advance(
     elif compressed and norms is not None:
         after = replace(after, recent_norms=_recent_norms(federation, state, kind, norms))
     return Step(after, radius, clipped, distances)
+
+
+def advance_over_roster(
+    federation: Federation, state: State, kind: pb.Kind, vectors: Tensor, names: list[str], rng: np.random.Generator
+) -> Step:
+    """Keeps the replies of `names` in `state`, and steps on everyone's last."""
+    assert state.momenta is not None
+    places = {name: place for place, name in enumerate(federation.names)}
+    rows = [places[name] for name in names]
+    state.momenta.index_copy_(0, torch.tensor(rows, device=vectors.device), vectors[: len(rows)])
+    everyone = state.momenta if federation.method.clip is None else state.momenta.clone()
+    step = advance(federation, state, kind, everyone, len(everyone), None, rng)
+    return replace(step, clipped=[step.clipped[row] for row in rows], distances=[step.distances[row] for row in rows])
 
 
 def _recent_norms(federation: Federation, state: State, kind: pb.Kind, norms: Tensor) -> tuple[float, ...]:

@@ -44,7 +44,7 @@ def add_traffic(total: Traffic, more: Traffic) -> None:
 
 def save(folder: Path, progress: Progress, *, durable: bool) -> None:
     state = progress.state
-    tensors = {"x": state.x, "g": state.g, "previous": state.previous}
+    tensors = {"x": state.x, "g": state.g, "previous": state.previous, "momenta": state.momenta}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
     arrays["last_accepted"] = np.array(list(progress.last_accepted.values()), dtype=np.int64)
     arrays["traffic"] = np.fromiter(chain.from_iterable(progress.traffic.values()), np.int64).reshape(-1, 2)
@@ -76,13 +76,14 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
             continue
         if damage:
             events.warn("damaged", f"{damage[0]} Going back to the checkpoint of round {round_number}.")
-        x, g, previous = (
-            torch.tensor(arrays[name], device=device) if name in arrays else None for name in ("x", "g", "previous")
+        x, g, previous, momenta = (
+            torch.tensor(arrays[name], device=device) if name in arrays else None
+            for name in ("x", "g", "previous", "momenta")
         )
         assert x is not None
         assert g is not None
         return Progress(
-            State(x, g, previous, facts["steps"], facts["full_norm"], tuple(facts["recent_norms"])),
+            State(x, g, previous, facts["steps"], facts["full_norm"], tuple(facts["recent_norms"]), momenta),
             dict(zip(names, arrays["last_accepted"].tolist(), strict=True)),
             dict(zip(names, map(tuple, arrays["traffic"].tolist()), strict=True)),
             facts["round"],

@@ -1,20 +1,21 @@
 """One client: turns a task into a reply. It opens no socket; both transports drive it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
 from steadfed_core import scaling
-from steadfed_core.compression import Codec, Sparse, codec_for
+from steadfed_core.compression import Codec, Dense, Sparse, codec_for
 from steadfed_core.errors import ProtocolError
 from steadfed_core.randomness import derive_seed, generator
 from steadfed_core.settings.federation import Plan
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Buffer, Reply, Task, split_payload
 from steadfed_worker import methods
+from steadfed_worker.examples import Examples
 from steadfed_worker.folder import SiteFolder
 from steadfed_worker.objective import Objective
 from steadfed_worker.replica import Point, Replica
@@ -47,25 +48,29 @@ class Update:
         return Reply(pb.Reply(round=self.task.round, kind=self.task.kind, size=len(payload)), payload)
 
     @cached_property
-    def as_sent(self) -> Tensor:
-        """What the coordinator decodes; but before masking if masks differ, as those do not compare."""
-        if isinstance(self.codec, Sparse) and not self.codec.shared:
-            return self.vector
+    def as_decoded(self) -> Tensor:
+        """What the coordinator sees."""
         return self.codec.decode(np.frombuffer(self.payload, np.uint8).copy(), self.vector.device)
+
+    @property
+    def as_sent(self) -> Tensor:
+        """The same; but before masking if masks differ, as those do not compare."""
+        unmasked = isinstance(self.codec, Sparse) and not self.codec.shared
+        return self.vector if unmasked or self.codec == Dense(len(self.vector)) else self.as_decoded
 
 
 class Client:
-    """`rows` stand in for the site's file; `relabel` changes its training labels. Both are for attackers."""
+    """`rows` stand in for the site's file; `poison` changes its training examples. Both are for attackers."""
 
     def __init__(
         self,
         site: Site,
         workshop: Workshop,
         rows: Split | None = None,
-        relabel: Callable[[Tensor], Tensor] | None = None,
+        poison: Callable[[Examples], Examples] | None = None,
     ) -> None:
         plan, device = workshop.plan, workshop.device
-        self.name, self.plan, self._workshop, self._relabel = site.name, plan, workshop, relabel
+        self.name, self.plan, self._workshop, self._poison = site.name, plan, workshop, poison
         self._folder = SiteFolder(site, plan, device)
         if rows is None:
             assert site.data is not None
@@ -78,8 +83,8 @@ class Client:
 
     def _adopt(self, plan: Plan) -> None:
         train, test = self._workshop.examples(self._rows, plan.data)
-        if self._relabel is not None:
-            train = replace(train, y=self._relabel(train.y))
+        if self._poison is not None:
+            train = self._poison(train)
         self.objective = Objective(plan, self._workshop.network, train, test)
 
     def _summarise(self, task: pb.Task) -> Reply:

@@ -1,8 +1,6 @@
 """What a site keeps under --state: its secret, its checkpoints, and at the end its model."""
 
-from steadfed_worker.site import Site
 import secrets
-from pathlib import Path
 
 import torch
 
@@ -12,6 +10,7 @@ from steadfed_core.settings.federation import Plan
 from steadfed_worker.heads import Head
 from steadfed_worker.methods import Memory
 from steadfed_worker.objective import Private
+from steadfed_worker.site import Site
 from steadfed_worker.site_model import SiteModel
 
 

@@ -55,9 +55,18 @@ def fit_ridge(settings: RidgeHead, features: Tensor, wanted: Tensor) -> Head:
 
 def fit_sgd(settings: SgdHead, loss: Loss, start: Head, features: Tensor, wanted: Tensor) -> Head:
     head = start
+    if len(features) > features.shape[1]:
+        for _ in range(settings.steps):
+            head = _step(settings, loss, head, features, wanted)
+        return head
+    # With few rows it is cheaper to step their scores, and to move the head once by the summed slopes.
+    coupling = (features @ features.T + settings.bias) * (-settings.lr / len(features))
+    scores, total = head(features), torch.zeros_like(wanted)
     for _ in range(settings.steps):
-        head = _step(settings, loss, head, features, wanted)
-    return head
+        slope = losses.slope(loss, scores, wanted)
+        total.add_(slope)
+        scores.addmm_(coupling, slope)
+    return _moved(settings, head, features, total)
 
 
 def refit_sgd(
@@ -78,6 +87,10 @@ def refit_sgd(
 
 
 def _step(settings: SgdHead, loss: Loss, head: Head, features: Tensor, wanted: Tensor) -> Head:
-    slope, rate = losses.slope(loss, head(features), wanted), settings.lr / len(features)
+    return _moved(settings, head, features, losses.slope(loss, head(features), wanted))
+
+
+def _moved(settings: SgdHead, head: Head, features: Tensor, slope: Tensor) -> Head:
+    rate = settings.lr / len(features)
     bias = torch.sub(head.bias, slope.sum(dim=0), alpha=rate) if settings.bias else head.bias
     return Head(torch.addmm(head.weight, features.T, slope, alpha=-rate), bias)

@@ -15,20 +15,20 @@ from steadfed_core.wire.options import Address
 from steadfed_worker.client import Client, Update
 from steadfed_worker.connection import Connection, Responder
 from steadfed_worker.dialer import Dialling
-from steadfed_worker.site import Site
+from steadfed_worker.site import Disclosure, Site
 from steadfed_worker.tap import Note, Tap
 from steadfed_worker.workshop import Workshop
 
 
 class Host:
-    """`taps` are the lab's listeners; `tap_vectors` also gives them this host's updates."""
+    """`taps` are the lab's listeners; `told` is what they learn of this host's clients."""
 
     def __init__(
-        self, device: torch.device, backbone: Plugin | None, taps: Sequence[Address], *, tap_vectors: bool = False
+        self, device: torch.device, backbone: Plugin | None, taps: Sequence[Address], told: Disclosure
     ) -> None:
         self._device, self._backbone = device, backbone
         self._taps = [Tap(address) for address in taps]
-        self._tap_vectors = tap_vectors
+        self._told = told
         self._stack = contextlib.ExitStack()
         self._thread: ComputeThread | None = None
         self._workshop: Workshop | None = None
@@ -68,7 +68,7 @@ class Host:
             update = client.work(task)
             if not isinstance(update, Update):
                 return update, None
-            return update.reply(), Note.of(update, site.name, attacker=False, with_vector=self._tap_vectors)
+            return update.reply(), Note.of(update, client, self._told, attacker=False)
 
         async def respond(task: Task) -> Reply:
             reply, note = await thread.run(lambda: work(task))

@@ -22,6 +22,14 @@ class Site:
     resumable: bool = True  # whether it writes checkpoints
 
 
+@dataclass(frozen=True)
+class Disclosure:
+    """What a client tells over the lab's tap, besides that it was sampled."""
+
+    vector: bool = False
+    context: bool = False
+
+
 def site_name(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 

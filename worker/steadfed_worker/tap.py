@@ -2,16 +2,42 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import grpc
 
-from steadfed_core.vectors import to_bytes
+from steadfed_core.settings.federation import Plan
+from steadfed_core.vectors import norm, to_bytes
+from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire import tap_pb2
 from steadfed_core.wire.framing import Buffer, frames
 from steadfed_core.wire.options import Address, client_options
 from steadfed_core.wire.streams import STREAM_ERRORS, TAP
-from steadfed_worker.client import Update
+from steadfed_worker.client import Client, Update
+from steadfed_worker.site import Disclosure
+
+
+@dataclass(frozen=True)
+class Context:
+    """As in tap.proto. `model` is empty unless two of them are the only way to learn the aggregate."""
+
+    full: bool
+    version: int
+    norm: float
+    g_norm: float
+    model: Buffer
+
+    @classmethod
+    def of(cls, update: Update, plan: Plan) -> "Context":
+        point, task = update.point, update.task
+        return cls(
+            task.kind in (pb.OPENING, pb.FULL),
+            task.model.version,
+            norm(update.as_decoded),
+            0.0 if point.g is None else norm(point.g),
+            to_bytes(point.x) if plan.dense_momentum else b"",
+        )
 
 
 @dataclass(frozen=True)
@@ -22,10 +48,32 @@ class Note:
     client: str
     attacker: bool
     vector: Buffer
+    context: Context | None = None
 
     @classmethod
-    def of(cls, update: Update, client: str, *, attacker: bool, with_vector: bool) -> "Note":
-        return cls(update.task.round, client, attacker, to_bytes(update.as_sent) if with_vector else b"")
+    def of(cls, update: Update, client: Client, told: Disclosure, *, attacker: bool) -> "Note":
+        vector = to_bytes(update.as_sent) if told.vector else b""
+        context = Context.of(update, client.plan) if told.context else None
+        return cls(update.task.round, client.name, attacker, vector, context)
+
+    @classmethod
+    def parse(cls, head: tap_pb2.Note, payload: bytes) -> "Note":
+        seen, cut = head.context, len(payload) - head.context.model_size
+        context = Context(seen.full, seen.version, seen.norm, seen.g_norm, payload[cut:])
+        return cls(head.round, head.client, head.attacker, payload[:cut], context if head.HasField("context") else None)
+
+    def frames(self) -> Iterator[bytes]:
+        seen, model = self.context, self.context.model if self.context else b""
+        head = tap_pb2.Note(
+            round=self.round, client=self.client, attacker=self.attacker, size=len(self.vector) + len(model)
+        )
+        if seen is not None:
+            head.context.CopyFrom(
+                tap_pb2.Context(
+                    full=seen.full, version=seen.version, norm=seen.norm, g_norm=seen.g_norm, model_size=len(model)
+                )
+            )
+        return frames(tap_pb2.TapFrame(note=head), [self.vector, model])
 
 
 class Tap:
@@ -58,8 +106,6 @@ class Tap:
         while not call.done():
             self._posted.clear()
             while self._unsent:
-                _, note = self._unsent.popitem()
-                head = tap_pb2.Note(round=note.round, client=note.client, attacker=note.attacker, size=len(note.vector))
-                for frame in frames(tap_pb2.TapFrame(note=head), [note.vector]):
+                for frame in self._unsent.popitem()[1].frames():
                     await call.write(frame)
             await self._posted.wait()

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from steadfed_core.defences import rules
+from steadfed_core.defences import rules, spectral
 from steadfed_core.defences.cloud import Cloud
-from steadfed_core.defences.pre import arc, bucketing, nnm
+from steadfed_core.defences.pre import arc, bucketing, nnm, static_clip
 from steadfed_core.errors import InputError
 from steadfed_core.settings.defence import (
-    MDA_MAX_F,
     Aggregator,
     Bucketing,
     CenteredClip,
     GeometricMedian,
     Pre,
+    StaticClip,
     describe,
+    largest_finishing_f,
     vectors_needed,
 )
 from steadfed_core.settings.plugin import Plugin
@@ -37,12 +38,17 @@ def defend(
             f"{describe(pre, aggregator)} with f = {f} needs at least {needed} vectors, "
             f"but got {len(vectors)}. Lower f, or pass more vectors."
         )
-    if aggregator.kind == "mda" and f > MDA_MAX_F:
-        raise InputError(f"mda would take too long with f = {f}. Lower f to {MDA_MAX_F}, or use multi_krum.")
+    if (most := largest_finishing_f(pre, aggregator, len(vectors), f)) < f:
+        raise InputError(
+            f"{aggregator.kind} would take too long with f = {f} among {len(vectors)} vectors. "
+            f"Lower f to {most}, or use caf."
+        )
     cloud = Cloud.of(vectors, start if isinstance(aggregator, CenteredClip) else None)
     for step in pre:
         if isinstance(step, Bucketing):
             cloud = bucketing(cloud, step.size, rng)
+        elif isinstance(step, StaticClip):
+            cloud = static_clip(cloud, step.radius)
         else:
             cloud = nnm(cloud, f) if step.kind == "nnm" else arc(cloud, f)
     return _apply(aggregator, cloud, f)
@@ -72,3 +78,11 @@ def _apply(aggregator: Aggregator, cloud: Cloud, f: int) -> Tensor:
             return rules.krum(cloud, f, keep=len(cloud) - f)
         case "mda":
             return rules.mda(cloud, f)
+        case "mean_around_median":
+            return rules.mean_around_median(cloud, f)
+        case "bulyan":
+            return rules.bulyan(cloud, f)
+        case "caf":
+            return spectral.caf(cloud, f)
+        case "smea":
+            return spectral.smea(cloud, f)

@@ -29,8 +29,13 @@ def arc(cloud: Cloud, f: int) -> Cloud:
 
     Source: Allouah, Guerraoui, Gupta, Jellouli, Rizk and Stephan, ICLR 2025.
     """
-    n, origin = len(cloud), cloud.basis.origin
+    n = len(cloud)
+    return static_clip(cloud, np.sort(cloud.distances_to(cloud.basis.origin))[n - 1 - 2 * f * (n - f) // n])
+
+
+def static_clip(cloud: Cloud, radius: float) -> Cloud:
+    """Shorten the points that are longer than `radius`."""
+    origin = cloud.basis.origin
     norms = cloud.distances_to(origin)
-    radius = np.sort(norms)[n - 1 - 2 * f * (n - f) // n]
-    factors = np.divide(radius, norms, out=np.ones(n), where=norms > radius)[:, None]
+    factors = np.divide(radius, norms, out=np.ones(len(cloud)), where=norms > radius)[:, None]
     return cloud.moved_to(factors * cloud.weights + (1 - factors) * origin)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from steadfed_core import native
-from steadfed_core.defences.cloud import Cloud, most_central
+from steadfed_core.defences.cloud import Cloud, Matrix, most_central
 
 
 def mean(cloud: Cloud) -> Tensor:
@@ -42,13 +42,45 @@ def trimmed_mean(cloud: Cloud, f: int) -> Tensor:
     return cloud.per_coordinate(reduce)
 
 
+def mean_around_median(cloud: Cloud, f: int) -> Tensor:
+    """Per coordinate, average the n − f values nearest to the median. A tie goes to the smaller value.
+
+    Source: Xie, Koyejo and Gupta, Generalized Byzantine-tolerant SGD, 2018.
+    """
+    n = len(cloud)
+
+    def reduce(block: Tensor) -> Tensor:
+        ordered = block.double().sort(dim=0).values
+        middle = (ordered[(n - 1) // 2] + ordered[n // 2]) / 2
+        # The nearest values are a window of the sorted ones. It moves up while that brings a nearer one in.
+        first = (middle - ordered[:f] > ordered[n - f :] - middle).sum(dim=0)
+        return ordered.gather(0, first + torch.arange(n - f, device=block.device)[:, None]).mean(dim=0)
+
+    return cloud.per_coordinate(reduce)
+
+
+def krum_scores(squared_distances: Matrix, f: int) -> Matrix:
+    scores: Matrix = np.sort(squared_distances, axis=1)[:, : len(squared_distances) - f].sum(axis=1)
+    return scores
+
+
 def krum(cloud: Cloud, f: int, keep: int) -> Tensor:
     """Average the `keep` points with the least summed squared distance to their n − f − 1 nearest others.
 
     Source: Blanchard, El Mhamdi, Guerraoui and Stainer, NeurIPS 2017.
     """
-    scores = np.sort(cloud.squared_distances(), axis=1)[:, : len(cloud) - f].sum(axis=1)
+    scores = krum_scores(cloud.squared_distances(), f)
     return cloud.vector(cloud.weights[np.argsort(scores, kind="stable")[:keep]].mean(axis=0))
+
+
+def bulyan(cloud: Cloud, f: int) -> Tensor:
+    """Pick n − 2f points by repeated Krum; per coordinate, average the n − 4f nearest to their median.
+
+    Source: El Mhamdi, Guerraoui and Rouault, ICML 2018.
+    """
+    distances, left = cloud.squared_distances(), list(range(len(cloud)))
+    picked = [left.pop(int(krum_scores(distances[np.ix_(left, left)], f).argmin())) for _ in range(len(cloud) - 2 * f)]
+    return mean_around_median(cloud.moved_to(cloud.weights[picked]), 2 * f)
 
 
 def mda(cloud: Cloud, f: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The `defence` block, and how many vectors a defence needs."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -9,13 +10,17 @@ from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Sec
 from steadfed_core.settings.plugin import Plugin
 
 # MDA searches 2^f subsets: a fraction of a second at this f, and twice as long for each one more.
-MDA_MAX_F = 16
+_MDA_MAX_F = 16
+# SMEA solves one matrix for each subset. This many entries in all, as for 5 of 25, take a second or two.
+_SMEA_MAX_ENTRIES = 25_000_000
 
 Tolerated = Annotated[int, Field(ge=0)]
 
 
 class PlainRule(Section):
-    kind: Literal["mean", "median", "trimmed_mean", "krum", "multi_krum", "mda"]
+    kind: Literal[
+        "mean", "median", "trimmed_mean", "krum", "multi_krum", "mda", "mean_around_median", "bulyan", "caf", "smea"
+    ]
 
 
 class GeometricMedian(Section):
@@ -39,8 +44,13 @@ class Bucketing(Section):
     size: Count = 2
 
 
+class StaticClip(Section):
+    kind: Literal["static_clip"] = "static_clip"
+    radius: Positive = 2.0
+
+
 Aggregator = Annotated[PlainRule | GeometricMedian | CenteredClip | Plugin, BY_KIND, BARE_KIND]
-Pre = Annotated[PlainPre | Bucketing, BY_KIND, BARE_KIND]
+Pre = Annotated[PlainPre | Bucketing | StaticClip, BY_KIND, BARE_KIND]
 
 
 class Defence(Section):
@@ -49,14 +59,33 @@ class Defence(Section):
     aggregator: Aggregator = PlainRule(kind="trimmed_mean")
     full_f: Tolerated | None = None
     full_pre: list[Pre] | None = None
+    over: Literal["cohort", "roster"] = "cohort"  # `roster` aggregates every client's last momentum
 
 
 def vectors_needed(pre: Sequence[Pre], aggregator: Aggregator, f: int) -> int:
     """The fewest vectors with which every step sees more than 2f, where it needs that."""
-    needed = 1 if aggregator.kind in ("mean", "centered_clip") else 2 * f + 1
+    needed = {"mean": 1, "centered_clip": 1, "bulyan": 4 * f + 3}.get(aggregator.kind, 2 * f + 1)
     for step in reversed(pre):
-        needed = (needed - 1) * step.size + 1 if isinstance(step, Bucketing) else max(needed, 2 * f + 1)
+        if isinstance(step, Bucketing):
+            needed = (needed - 1) * step.size + 1
+        elif not isinstance(step, StaticClip):
+            needed = max(needed, 2 * f + 1)
     return needed
+
+
+def points_left(pre: Sequence[Pre], n: int) -> int:
+    """How many of n vectors reach the rule."""
+    for step in pre:
+        n = -(-n // step.size) if isinstance(step, Bucketing) else n
+    return n
+
+
+def largest_finishing_f(pre: Sequence[Pre], aggregator: Aggregator, n: int, f: int) -> int:
+    """`f`, or less if the rule enumerates subsets and would take too long with it."""
+    if aggregator.kind == "smea":
+        n = points_left(pre, n)
+        return next((k - 1 for k in range(1, f + 1) if math.comb(n, k) * (n - k) ** 2 > _SMEA_MAX_ENTRIES), f)
+    return min(f, _MDA_MAX_F) if aggregator.kind == "mda" else f
 
 
 def describe(pre: Sequence[Pre], aggregator: Aggregator) -> str:

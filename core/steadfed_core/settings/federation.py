@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from steadfed_core.settings.base import Count, Section
 from steadfed_core.settings.defence import Aggregator, Defence, PlainRule, Pre, vectors_needed
-from steadfed_core.settings.method import Cohort, Compression, Marina, Method, NoCompression, RandK
+from steadfed_core.settings.method import Cohort, Compression, Marina, Method, Momentum, NoCompression, RandK
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Scaling, Schema
@@ -68,6 +68,11 @@ class Plan(Section):
         return self.model_copy(update={"data": self.data.model_copy(update={"scaling": scaling})})
 
     @property
+    def dense_momentum(self) -> bool:
+        """Whether replies estimate the aggregate itself, so that clipping is centred on it."""
+        return isinstance(self.method, Momentum) and isinstance(self.compression, NoCompression)
+
+    @property
     def shared_mask(self) -> bool:
         return isinstance(self.compression, RandK) and self.compression.shared_mask
 
@@ -102,13 +107,14 @@ class Federation(Training):
 
     @property
     def has_full_rounds(self) -> bool:
-        return isinstance(self.method, Marina) or self.method.clip is not None
+        return isinstance(self.method, Marina) or self.method.clip is not None or self.defence.over == "roster"
 
     def usual_stage(self) -> Stage:
         cohort, defence = self.cohort, self.defence
         size = sum(cohort.groups.values()) if cohort.groups else cohort.size or len(self.names)
         quorum = cohort.quorum or size // 2 + 1
-        if isinstance(self.method, Marina) and self.method.plus:
+        # Over the roster, it is the full stage's defence that does the work.
+        if (isinstance(self.method, Marina) and self.method.plus) or defence.over == "roster":
             return Stage(size, quorum, 0, [], PlainRule(kind="mean"))
         return Stage(size, quorum, defence.f, defence.pre, defence.aggregator)
 
@@ -120,6 +126,9 @@ class Federation(Training):
         f = defence.f * size // usual.size if defence.full_f is None else defence.full_f
         pre = defence.pre if defence.full_pre is None else defence.full_pre
         return Stage(size, quorum, f, pre, defence.aggregator)
+
+    def aggregating_stage(self, *, full_round: bool) -> Stage:
+        return self.full_stage() if full_round or self.defence.over == "roster" else self.usual_stage()
 
     def plan(self, run_id: str, fingerprint: str | None = None) -> Plan:
         """It names no code: not a custom backbone, and not its options."""

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
 
+NORM_WINDOW = 9  # rounds whose norms set the radius of `momentum` with compression
+
 
 class Momentum(Section):
     kind: Literal["momentum"] = "momentum"

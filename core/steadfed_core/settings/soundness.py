@@ -4,9 +4,9 @@ from collections import Counter
 
 from steadfed_core.errors import listing
 from steadfed_core.settings.base import SettingError, suggest
-from steadfed_core.settings.defence import MDA_MAX_F, Bucketing, describe, vectors_needed
+from steadfed_core.settings.defence import describe, largest_finishing_f, points_left, vectors_needed
 from steadfed_core.settings.federation import Federation, Stage
-from steadfed_core.settings.method import RandK
+from steadfed_core.settings.method import Marina, RandK
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.schema import Schema
 
@@ -14,6 +14,8 @@ from steadfed_core.settings.schema import Schema
 def check(federation: Federation) -> None:
     _check_model(federation.model, federation.data)
     _check_cohort(federation)
+    if federation.defence.over == "roster":
+        _check_over_roster(federation)
     roster = len(federation.names)
     _check_stage(federation.usual_stage(), roster, "defence.f", "cohort.size")
     if federation.has_full_rounds:
@@ -92,22 +94,34 @@ def _check_cohort(federation: Federation) -> None:
         )
 
 
+def _check_over_roster(federation: Federation) -> None:
+    for unfit, reason, fix in (
+        (isinstance(federation.method, Marina), "marina has no momenta", "Set method.kind to momentum"),
+        (isinstance(federation.compression, RandK), "randk sends only a part of one", "Use quantize or no compression"),
+        (federation.cohort.full_size is not None, "cohort.full_size leaves some out", "Remove cohort.full_size"),
+    ):
+        if unfit:
+            raise SettingError(
+                "defence.over",
+                f"defence.over is roster, which aggregates every client's last momentum, but {reason}.\n"
+                f"{fix}, or set defence.over to cohort.",
+            )
+
+
 def _check_stage(stage: Stage, roster: int, f_key: str, size_key: str) -> None:
-    if stage.aggregator.kind == "mda" and stage.f > MDA_MAX_F:
-        raise SettingError(
-            f_key,
-            f"mda searches 2^f subsets, and would take too long with {f_key} = {stage.f}.\n"
-            f"Lower {f_key} to {MDA_MAX_F}, or use multi_krum.",
-        )
     if stage.size >= stage.vectors_needed:
+        if (most := largest_finishing_f(stage.pre, stage.aggregator, stage.size, stage.f)) < stage.f:
+            raise SettingError(
+                f_key,
+                f"{stage.aggregator.kind} searches subsets, and would take too long with {f_key} = {stage.f} "
+                f"among {stage.size} replies.\nLower {f_key} to {most}, or use caf.",
+            )
         return
-    most = max(f for f in range(stage.size) if vectors_needed(stage.pre, stage.aggregator, f) <= stage.size)
-    fixes = [f"Lower {f_key} to {most}"]
+    possible = [f for f in range(stage.size) if vectors_needed(stage.pre, stage.aggregator, f) <= stage.size]
+    fixes = [f"Lower {f_key} to {max(possible)}" if possible else "Use another defence.aggregator"]
     if stage.vectors_needed <= roster:
         fixes.append(f"raise {size_key} to {stage.vectors_needed} or more (the roster has {roster} clients)")
-    buckets = stage.size
-    for step in stage.pre:
-        buckets = -(-buckets // step.size) if isinstance(step, Bucketing) else buckets
+    buckets = points_left(stage.pre, stage.size)
     if buckets < stage.size:
         fixes.append(f"take bucketing out of {f_key.removesuffix('f')}pre")
     raise SettingError(
@@ -122,7 +136,7 @@ def _check_compression(federation: Federation) -> None:
     compression, stage = federation.compression, federation.usual_stage()
     rule = stage.aggregator.kind
     independent = isinstance(compression, RandK) and compression.ratio < 1 and not compression.shared_mask
-    if independent and (rule == "median" or (rule == "trimmed_mean" and stage.f > 0)):
+    if independent and (rule == "median" or (rule in ("trimmed_mean", "mean_around_median", "bulyan") and stage.f)):
         raise SettingError(
             "compression.shared_mask",
             f"{rule} works per coordinate, but with independent randk masks most replies are zero at any "

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csteadfed_core/wire/tap.proto\x12\x08steadfed\"@\n\x08TapFrame\x12\x1e\n\x04note\x18\x01 \x01(\x0b\x32\x0e.steadfed.NoteH\x00\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x42\x06\n\x04head\"E\n\x04Note\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12\x10\n\x08\x61ttacker\x18\x03 \x01(\x08\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\x0b\n\tTapClosed28\n\x03Tap\x12\x31\n\x04Post\x12\x12.steadfed.TapFrame\x1a\x13.steadfed.TapClosed(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csteadfed_core/wire/tap.proto\x12\x08steadfed\"@\n\x08TapFrame\x12\x1e\n\x04note\x18\x01 \x01(\x0b\x32\x0e.steadfed.NoteH\x00\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x42\x06\n\x04head\"i\n\x04Note\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12\x10\n\x08\x61ttacker\x18\x03 \x01(\x08\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\"\n\x07\x63ontext\x18\x05 \x01(\x0b\x32\x11.steadfed.Context\"Z\n\x07\x43ontext\x12\x0c\n\x04\x66ull\x18\x01 \x01(\x08\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0c\n\x04norm\x18\x03 \x01(\x01\x12\x0e\n\x06g_norm\x18\x04 \x01(\x01\x12\x12\n\nmodel_size\x18\x05 \x01(\x04\"\x0b\n\tTapClosed28\n\x03Tap\x12\x31\n\x04Post\x12\x12.steadfed.TapFrame\x1a\x13.steadfed.TapClosed(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,9 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TAPFRAME']._serialized_start=42
   _globals['_TAPFRAME']._serialized_end=106
   _globals['_NOTE']._serialized_start=108
-  _globals['_NOTE']._serialized_end=177
-  _globals['_TAPCLOSED']._serialized_start=179
-  _globals['_TAPCLOSED']._serialized_end=190
-  _globals['_TAP']._serialized_start=192
-  _globals['_TAP']._serialized_end=248
+  _globals['_NOTE']._serialized_end=213
+  _globals['_CONTEXT']._serialized_start=215
+  _globals['_CONTEXT']._serialized_end=305
+  _globals['_TAPCLOSED']._serialized_start=307
+  _globals['_TAPCLOSED']._serialized_end=318
+  _globals['_TAP']._serialized_start=320
+  _globals['_TAP']._serialized_end=376
 # @@protoc_insertion_point(module_scope)

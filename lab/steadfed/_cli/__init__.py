@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli import certs, roles, tables, train
+from steadfed._cli import certs, plan, roles, stress, tables, train
 from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
 
@@ -20,6 +20,8 @@ app.command()(tables.report)
 app.command()(tables.predict)
 app.command()(tables.personalize)
 app.command()(tables.export)
+app.command()(stress.stress)
+app.command()(plan.plan)
 app.command()(roles.server)
 app.command()(roles.worker)
 app.command()(roles.adversary)
@@ -43,7 +45,7 @@ def _about(
 
 
 def _terminate(_number: int, _frame: FrameType | None) -> None:
-    raise RunError("stopped by a signal. Finished rounds are saved; continue with --resume.")
+    raise RunError("stopped by a signal. Finished work is saved; continue with --resume.")
 
 
 def main() -> None:

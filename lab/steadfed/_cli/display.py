@@ -101,6 +101,9 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
             console.print(f"No final score from: {listing(metric['unreported'])}")
     else:
         console.print(f"Median claimed {name}: {format_metric(name, metric['median'])}")
+    if backdoor := summary.get("backdoor"):
+        hit, anyway = (format_metric("accuracy", backdoor[key]) for key in ("success_rate", "without_trigger"))
+        console.print(f"Backdoor to class {backdoor['target']}: success rate {hit} ({anyway} without the trigger)")
     for control, found in summary.get("controls", {}).items():
         console.print(f"  {control.replace('_', ' ')}: mean {format_metric(name, found['mean'])}")
     console.print(f"Rounds: {summary['rounds']} ({summary['failed_rounds']} failed) in {summary['seconds']:.1f} s")

@@ -16,12 +16,19 @@ class DeviceName(StrEnum):
     cuda = "cuda"
 
 
+class Transport(StrEnum):
+    grpc = "grpc"
+    inprocess = "inprocess"
+    docker = "docker"
+
+
 class LogFormat(StrEnum):
     text = "text"
     json = "json"
 
 
 Device = Annotated[DeviceName, typer.Option(help="Where to compute; auto takes a GPU if there is one.")]
+Processes = Annotated[int | None, typer.Option(min=1, help="Processes for the honest clients, and for the attackers.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key with a YAML value. Repeatable."),

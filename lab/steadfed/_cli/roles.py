@@ -45,6 +45,7 @@ def server(
 ) -> None:
     """Coordinate a federation whose workers dial in."""
     from steadfed._cli.display import print_summary
+    from steadfed._odds import warn_if_exposed
     from steadfed._report import write_report
     from steadfed._roles import ServerJob, read_federation
     from steadfed._run import default_folder
@@ -64,6 +65,7 @@ def server(
         keepalive=keepalive,
     )
     job.create_folder(resume=resume)
+    warn_if_exposed(job.federation, None)
     summary = job.run()
     write_report([job.out], job.out / "report.html")
     if log is LogFormat.json:
@@ -113,6 +115,13 @@ def adversary(
     data: Annotated[Path | None, typer.Option(help="Rows to estimate honest updates from. By default, noise.")] = None,
     state: Annotated[Path | None, typer.Option(help="A folder for checkpoints. By default a temporary one.")] = None,
     knowledge: Annotated[Knowledge, typer.Option(help="Whose vectors it may use.")] = Knowledge.colluders,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The coordinator's file, for attacks that aim at its defence.")
+    ] = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where it hears its accomplices.")] = None,
+    accomplices: Annotated[
+        list[str] | None, typer.Option("--accomplice", metavar="HOST:PORT", help="Another's --listen. Repeatable.")
+    ] = None,
     backbone: Backbone = None,
     loader: Loader = None,
     insecure: Insecure = False,
@@ -124,16 +133,21 @@ def adversary(
     """Take part as Byzantine clients, to test a federation of your own."""
     import tempfile
 
-    from steadfed._roles import WorkerJob
+    from steadfed._roles import WorkerJob, read_federation
     from steadfed_byzantine.settings import Strategy
     from steadfed_core.settings.document import Document, parse_yaml
+    from steadfed_core.settings.plugin import Plugin, search_in
     from steadfed_worker.site import Site, folder_name, site_name
 
     events.log_to_stdout(as_json=log is LogFormat.json)
     values = {"attack": parse_yaml(attack, "--attack"), "knowledge": knowledge.value}
     strategy = Document("--attack", values).validate(Strategy)
-    if strategy.attack.kind == "custom":
-        plugin(attack, "--attack")
+    if isinstance(strategy.forgery, Plugin):
+        search_in(Path())
+        strategy.forgery.load()
+    hears = _plaintext(listen, "--listen", allowed=insecure) if listen else None
+    if hears is not None:
+        hears.check_free("--listen")
     identities = _identities(names or [], certs or [], site_name(data) if data else "adversary")
     with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
         WorkerJob(
@@ -150,6 +164,10 @@ def adversary(
             ],
             backbone=plugin(backbone, "--backbone"),
             strategies=dict.fromkeys(identities, strategy),
+            target=against and read_federation(against, {}),
+            taps=[_plaintext(each, "--accomplice", allowed=insecure) for each in accomplices or []],
+            tap_listen=hears,
+            hears_everyone=False,
             status=Address.parse(status, "--status") if status else None,
             device=device.value,
             keepalive=keepalive,
@@ -175,6 +193,13 @@ def _address(text: str, flag: str, *, secured: bool) -> Address:
             f"{flag} {address} is not loopback, so it needs mutual TLS.\n"
             "Pass --certs (see `steadfed certs --help`), or --insecure on a network that you trust."
         )
+    return address
+
+
+def _plaintext(text: str, flag: str, *, allowed: bool) -> Address:
+    address = Address.parse(text, flag)
+    if not allowed and not address.is_loopback:
+        raise InputError(f"{flag} {address} is not loopback, and accomplices talk in plaintext. Pass --insecure.")
     return address
 
 

@@ -1,18 +1,11 @@
 """`steadfed run` and `split`: the commands that take an experiment file."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from steadfed._cli.options import Assignments, Device, DeviceName
-
-
-class Transport(StrEnum):
-    grpc = "grpc"
-    inprocess = "inprocess"
-    docker = "docker"
+from steadfed._cli.options import Assignments, Device, DeviceName, Processes, Transport
 
 
 def run(
@@ -22,9 +15,7 @@ def run(
     transport: Annotated[Transport, typer.Option(help="How the clients reach the coordinator.")] = Transport.grpc,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     device: Device = DeviceName.auto,
-    processes: Annotated[
-        int | None, typer.Option(min=1, help="Processes for the honest clients, and for the attackers.")
-    ] = None,
+    processes: Processes = None,
 ) -> None:
     """Run a whole federation on this machine."""
     from steadfed import _run

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from steadfed._experiment.setup import Setup
+from steadfed_byzantine.settings import Backdoor
 from steadfed_core import storage
 from steadfed_core.settings.federation import Plan
 from steadfed_server.folder import EVALUATIONS, read_log
@@ -35,6 +36,10 @@ def summarise(setup: Setup, folder: Path) -> dict[str, Any]:
     (claims,) = read_log(folder / EVALUATIONS, last_only=True)
     summary = storage.read_json(folder / "summary.json") | of_honest(setup, claims)
     summary["byzantine"] = list(setup.strategies)
+    if backdoors := [each.attack for each in setup.strategies.values() if isinstance(each.attack, Backdoor)]:
+        from steadfed._experiment import backdoor
+
+        summary["backdoor"] = backdoor.measure(setup, backdoors[0], folder)
     storage.write_json(folder / "summary.json", summary)
     return summary
 

@@ -107,7 +107,7 @@ class Experiment(Training):
 
     @property
     def plugins(self) -> list[Plugin]:
-        choices = [self.data, self.model.backbone, self.defence.aggregator, *(b.attack for b in self.byzantine or [])]
+        choices = [self.data, self.model.backbone, self.defence.aggregator, *(b.forgery for b in self.byzantine or [])]
         return [choice for choice in choices if isinstance(choice, Plugin)]
 
 

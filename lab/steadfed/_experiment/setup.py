@@ -21,7 +21,7 @@ from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
 from steadfed_worker.data import cells
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.site import Site, folder_name
+from steadfed_worker.site import Disclosure, Site, folder_name
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,10 @@ class Setup:
         return any(strategy.colludes for strategy in self.strategies.values())
 
     @property
-    def taps_vectors(self) -> bool:
-        return any(strategy.reads_honest_vectors for strategy in self.strategies.values())
+    def told(self) -> Disclosure:
+        """What honest clients must tell the attackers that know all."""
+        knowing = [strategy for strategy in self.strategies.values() if strategy.knowledge == "all"]
+        return Disclosure(any(each.reads_vectors for each in knowing), any(each.reads_context for each in knowing))
 
     def data_digest(self) -> str:
         digest = hashlib.sha256()
@@ -85,10 +87,13 @@ def _root_secret(experiment: Experiment) -> bytes:
     return f"steadfed lab {experiment.seed}".encode()
 
 
-def prepare(experiment: Experiment) -> Setup:
-    """Raises SettingError if the experiment is unsound."""
+def prepare(experiment: Experiment, like: Setup | None = None) -> Setup:
+    """Raises SettingError if the experiment is unsound. `like` has the same data and seed, and saves reading it."""
     secret = _root_secret(experiment)
-    schema, rows = load_sites(experiment.data, secret)
+    if like is None:
+        schema, rows = load_sites(experiment.data, secret)
+    else:
+        schema, rows = like.federation.data, {name: like.rows[name] for name in like.honest}
     honest = list(rows)
     roster = {"default": list(honest)}
     strategies: dict[str, Strategy] = {}
@@ -97,9 +102,8 @@ def prepare(experiment: Experiment) -> Setup:
     names = (name for number in count(len(honest)) if (name := numbered(1, number)[0]) not in taken)
     victims = cycle(generator(secret, "victims").permutation(len(honest)).tolist())
     for index, block in enumerate(experiment.byzantine or []):
-        if block.attack.kind == "label_flip" and schema.classes is None:
-            key = f"byzantine.{index}.attack"
-            raise SettingError(key, f"{key}: label_flip needs classes, but data.task is regression.\nUse sign_flip.")
+        if problem := block.unfit_for(schema):
+            raise SettingError(f"byzantine.{index}.attack", f"byzantine.{index}.attack: {problem}")
         for _ in range(block.clients):
             name = next(names)
             roster.setdefault(block.group, []).append(name)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from steadfed._experiment.setup import Setup
-from steadfed_byzantine.attacker import Attacker
+from steadfed_byzantine.attacker import Attacker, Cabal
 from steadfed_core.devices import choose_device, limited_threads
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Reply, Task, message_bytes
@@ -13,27 +13,30 @@ from steadfed_server.exchange import Exchange
 from steadfed_server.folder import RunFolder
 from steadfed_server.progress import add_traffic
 from steadfed_worker.client import Client, Update
+from steadfed_worker.site import Disclosure
 from steadfed_worker.tap import Note
 from steadfed_worker.workshop import Workshop
 
 
 def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
     with RunFolder(out, setup.federation) as folder, limited_threads(setup.federation.threads):
-        coordinator = Coordinator(setup.federation, folder, choose_device(device), durable=False, resumable=setup.resumable)
+        coordinator = Coordinator(
+            setup.federation, folder, choose_device(device), durable=False, resumable=setup.resumable
+        )
         workshop = Workshop(coordinator.plan, choose_device(device), setup.backbone)
-        clients, attackers = {}, {}
+        clients, attackers, cabal = {}, {}, Cabal(setup.strategies, setup.federation)
         for site in setup.write_sites(scratch, out):
             if site.name in setup.strategies:
-                attackers[site.name] = Attacker(site, setup.strategies[site.name], workshop)
+                attackers[site.name] = Attacker(site, workshop, cabal)
             else:
                 clients[site.name] = Client(site, workshop)
         for exchange in coordinator.exchanges():
-            _complete(exchange, clients, attackers, tap_vectors=setup.taps_vectors)
+            _complete(exchange, clients, attackers, cabal, setup.told)
         coordinator.conclude({}, "messages")
 
 
 def _complete(
-    exchange: Exchange, clients: Mapping[str, Client], attackers: Mapping[str, Attacker], *, tap_vectors: bool
+    exchange: Exchange, clients: Mapping[str, Client], attackers: Mapping[str, Attacker], cabal: Cabal, told: Disclosure
 ) -> None:
     def ask(name: str) -> Update | Reply:
         task = exchange.task(name)
@@ -48,19 +51,20 @@ def _complete(
         add_traffic(exchange.traffic, {name: (_size(reply), 0)})
         exchange.deliver(name, reply)
 
-    notes, plotting = [], {}
+    plotting = {}
     for name in exchange.cohort:
         answer = ask(name)
         if isinstance(answer, Reply):
             send(name, answer)
         elif name in attackers:
-            notes.append(attackers[name].note(answer))
+            cabal.intel.post(attackers[name].note(answer))
             plotting[name] = answer
         else:
-            notes.append(Note.of(answer, name, attacker=False, with_vector=tap_vectors))
+            if attackers:
+                cabal.intel.post(Note.of(answer, clients[name], told, attacker=False))
             send(name, answer.reply())
     for name, update in plotting.items():
-        send(name, attackers[name].forge(update, notes))
+        send(name, attackers[name].forge(update, cabal.intel))
 
 
 def _size(message: Task | Reply) -> int:

@@ -27,9 +27,7 @@ def spread(setup: Setup, sites: Sequence[Site], processes: int | None) -> tuple[
 
 
 def worker_job(setup: Setup, sites: list[Site], server: Address, taps: list[Address], device: str) -> WorkerJob:
-    return WorkerJob(
-        device=device, backbone=setup.backbone, server=server, sites=sites, taps=taps, tap_vectors=setup.taps_vectors
-    )
+    return WorkerJob(device=device, backbone=setup.backbone, server=server, sites=sites, taps=taps, told=setup.told)
 
 
 def adversary_job(
@@ -42,6 +40,7 @@ def adversary_job(
         server=server,
         sites=sites,
         strategies={site.name: setup.strategies[site.name] for site in sites},
+        target=setup.federation,
         taps=taps[:index] + taps[index + 1 :],
         tap_listen=taps[index] if taps else None,
     )

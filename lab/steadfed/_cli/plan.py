@@ -1,0 +1,40 @@
+"""`steadfed plan`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+
+def plan(
+    clients: Annotated[int, typer.Option(min=1, max=10**7, help="On the roster, attackers included.")],
+    byzantine: Annotated[int, typer.Option(min=0, help="How many of them may attack.")],
+    cohort: Annotated[int, typer.Option(min=1, help="Sampled in a round.")],
+    rounds: Annotated[int, typer.Option(min=1, max=10**12)],
+    f: Annotated[int | None, typer.Option("--f", min=0, help="Tolerated in a cohort. By default the most.")] = None,
+    risk: Annotated[float, typer.Option(help="The chance of any such cohort that counts as safe.")] = 0.01,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Work out the chance that a cohort holds more than f attackers, and what to set."""
+    from steadfed import _odds
+    from steadfed._odds import format_chance as chance
+
+    f = (cohort - 1) // 2 if f is None else f
+    found = _odds.plan(clients, byzantine, cohort, f, rounds, risk)
+    if as_json:
+        print(json.dumps({"format": 1, **found}, indent=2))
+        return
+    print(f"A cohort of {cohort}, from {clients} clients of which {byzantine} attack:")
+    print(f"  {'':<24}{'in a round':>12}{f'in {rounds} rounds':>20}")
+    for label, prefix in ((f"more than {f} attackers", ""), ("an attacking majority", "majority_")):
+        print(f"  {label:<24}{chance(found[f'{prefix}per_round']):>12}{chance(found[f'{prefix}over_run']):>20}")
+    if 2 * f >= cohort:
+        print(f"No rule tolerates f = {f} in a cohort of {cohort}: it needs more than 2f replies.")
+    print(f"This is {'safe' if found['safe'] else 'not safe without clipping'}, at a risk of {chance(risk)} a run.")
+    if found["smallest_safe_cohort"] is None:
+        print("No setting is safe: the defences need honest clients to be a majority of the roster.")
+        return
+    print(f"The smallest safe cohort is {found['smallest_safe_cohort']}, with f = {found['smallest_safe_f']}.")
+    for settings in found["settings"]:
+        print("Or keep the cohort, and bound what a bad one can do:" if "method.clip" in settings else "Use:")
+        print(" ", *(f"--set {key}={value}" for key, value in settings.items()))

@@ -1,0 +1,37 @@
+"""How well a backdoor took, in the honest sites' own finished models."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from steadfed._experiment.setup import Setup
+from steadfed_byzantine.poison import stamp
+from steadfed_byzantine.settings import Backdoor
+from steadfed_core.devices import limited_threads
+from steadfed_worker import losses
+from steadfed_worker.data.site import split
+from steadfed_worker.examples import Examples
+from steadfed_worker.site import folder_name
+from steadfed_worker.site_model import MODEL, SiteModel
+
+
+def measure(setup: Setup, attack: Backdoor, folder: Path) -> dict[str, Any]:
+    """The share of test rows of other classes that are taken for the target, as a mean over honest sites."""
+    schema, device = setup.federation.data, torch.device("cpu")
+    target = attack.class_index(schema)
+    rates: dict[str, list[float]] = {"success_rate": [], "without_trigger": []}
+    for name in setup.honest:
+        test, site = split(setup.rows[name], schema, b"")[1], folder / "sites" / folder_name(name)
+        if not (test.y != target).any() or not (site / MODEL).exists():
+            continue
+        model = SiteModel.load(site, device, setup.backbone)
+        assert model.head is not None
+        examples = Examples.of(test.take(test.y != target), model.plan.data, device)
+        for key, x in (("success_rate", stamp(attack, examples.x)), ("without_trigger", examples.x)):
+            with limited_threads(model.plan.threads), torch.no_grad():
+                features = torch.cat([model.network.features(piece.x) for piece in Examples(x, examples.y).pieces()])
+            rates[key].append(float((losses.predicted_classes(model.head(features)) == target).double().mean()))
+    means = {key: statistics.fmean(values) if values else None for key, values in rates.items()}
+    return {"target": list(schema.classes or ())[target], **means}

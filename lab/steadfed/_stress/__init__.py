@@ -1,0 +1,16 @@
+"""Tries hard to break a set-up: attacks × defences × shares of attackers × seeds."""
+
+from pathlib import Path
+
+from steadfed._experiment.setup import Setup
+from steadfed._run import check_resumable, record_experiment
+from steadfed_server.folder import claim
+
+
+def open_folder(folder: Path, setup: Setup, *, resume: bool) -> None:
+    """The grid may grow between sittings, but the experiment and its data must stay."""
+    if resume and folder.is_dir() and any(folder.iterdir()) and not (folder / "coordinator").exists():
+        check_resumable(setup, folder)
+    else:
+        claim(folder)
+        record_experiment(setup, folder)
