@@ -20,7 +20,7 @@ def skewed(seed, n=9, d=7):
 
 def without_ties(*pres):
     """NNM makes distances tie exactly, and a rule that selects may then take either of two answers."""
-    selecting = ("krum", "multi_krum", "mda")
+    selecting = ("krum", "multi_krum", "mda", "smea", "mean_around_median")
     return [(rule, pre) for rule in RULES for pre in pres if not (pre == ["nnm"] and rule in selecting)]
 
 
@@ -28,7 +28,7 @@ def agg(v, rule, f=2, pre=(), **options):
     return aggregate(torch.from_numpy(v), rule, f=f, pre=pre, **options).numpy()
 
 
-@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["arc", "nnm"]], ids="+".join)
+@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["arc", "nnm"], ["static_clip"]], ids="+".join)
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize(("n", "f"), [(9, 2), (10, 3), (6, 0)])
 def test_matches_the_formula(rule, pre, n, f):
@@ -48,6 +48,23 @@ def test_float32_rows_longer_than_a_block(rule):
     assert result.dtype == np.float32
     np.testing.assert_allclose(result, expected, rtol=1e-6)
     np.testing.assert_array_equal(v, before)
+
+
+@pytest.mark.parametrize(("n", "f"), [(11, 2), (16, 3), (3, 0)])
+@given(seed=seeds)
+def test_bulyan_matches_the_formula_and_bounds_f_huge_rows(n, f, seed):
+    v = skewed(seed, n)
+    np.testing.assert_allclose(agg(v, "bulyan", f), formulas.bulyan(v, f))
+    v[:f] = 3e38
+    assert agg(v.astype(np.float32), "bulyan", f).max() <= v[f:].max()
+
+
+@pytest.mark.parametrize("rule", ["caf", "smea"])
+def test_spectral_rules_see_a_shift_that_hides_among_the_distances(rule):
+    v = np.random.default_rng(0).normal(size=(16, 400))
+    v[:4] = v[4:].mean(0) + 0.9  # nearer to each honest row than those are to each other
+    error = {name: np.linalg.norm(agg(v, name, 4) - v[4:].mean(0)) for name in (rule, "multi_krum")}
+    assert error[rule] < 0.7 * error["multi_krum"]
 
 
 def test_bucketing_averages_shuffled_groups():
@@ -121,6 +138,8 @@ def test_identical_rows_give_that_row(rule, n):
         (lambda: agg(skewed(0), "trimed_mean"), "Did you mean trimmed_mean"),
         (lambda: agg(skewed(0), "median", tau=1), "unknown key"),
         (lambda: agg(skewed(0, 50), "mda", 20), "too long"),
+        (lambda: agg(skewed(0, 55), "smea", 5), "too long.*Lower f to 2, or use caf"),
+        (lambda: agg(skewed(0, 10), "bulyan"), "needs at least 11"),
         (lambda: agg(np.array([[1.0], [np.nan], [2.0]]), "median", 1), "not finite: 1"),
         (lambda: agg(np.ones(3), "mean"), r"shape \(n, d\)"),
     ],

@@ -30,6 +30,16 @@ SCENARIOS = {
         "compression": {"kind": "randk", "ratio": 0.1, "shared_mask": True},
         "byzantine": attackers("shift_back", "shift_back", "alie", knowledge="colluders"),
     },
+    "attacks that remember, and aim at the defence": {
+        "rounds": 20,
+        "method.clip": 1,
+        "cohort.size": 5,
+        "byzantine": [
+            *attackers("adaptive_alie", "adaptive_alie", "mimic_search", "withhold"),
+            *attackers("inside_radius", knowledge="colluders"),
+            *attackers("rop", knowledge="own"),
+        ],
+    },
     "clipped momentum under independent masks": {
         "method.clip": 1,
         "cohort.groups": {"default": 3, "guests": 1},

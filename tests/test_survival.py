@@ -96,7 +96,10 @@ def flip_a_byte(path):
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize("settings", [STATEFUL, MARINA, {"defence.aggregator": "centered_clip"}])
+@pytest.mark.parametrize(
+    "settings",
+    [STATEFUL, MARINA, {"defence.aggregator": "centered_clip"}, {"defence.over": "roster", "cohort.size": 2}],
+)
 @pytest.mark.parametrize("damaged", [False, True])
 def test_resuming_gives_the_same_weights_even_from_the_checkpoint_before(tmp_path, monkeypatch, settings, damaged):
     settings = settings | {"rounds": 14}

@@ -86,7 +86,7 @@ class Situation:
     def aggregate(self) -> Tensor | None:
         """The last `g`: from the task under `marina`, or as the mean step since the model was last seen."""
         point, plan, version = self.update.point, self.client.plan, self.update.task.model.version
-        if point.g is not None:
+        if point.g is not None and version:
             return self.masked(point.g).double()
         for notes in self.intel.until(self.update.task.round) if plan.dense_momentum else ():
             for seen in self._contexts(notes):

@@ -44,6 +44,41 @@ def centered_clip(v, f, tau=None, start=None):
     return z
 
 
+def mean_around_median(v, f):
+    v = np.sort(v, axis=0)
+    nearest = np.argsort(np.abs(v - np.median(v, axis=0)), axis=0, kind="stable")[: len(v) - f]
+    return np.take_along_axis(v, nearest, axis=0).mean(0)
+
+
+def bulyan(v, f):
+    left, picked = list(v), []
+    while len(picked) < len(v) - 2 * f:
+        picked.append(left.pop(krum_order(np.array(left), f)[0]))
+    return mean_around_median(np.array(picked), 2 * f)
+
+
+def top_direction(v, weights):
+    """Of the weighted covariance, as (eigenvalue, eigenvector)."""
+    centred = (v - np.average(v, axis=0, weights=weights)) * np.sqrt(weights / weights.sum())[:, None]
+    _, values, directions = np.linalg.svd(centred, full_matrices=False)
+    return values[0] ** 2, directions[0]
+
+
+def caf(v, f):
+    weights, seen = np.ones(len(v)), [(np.inf, v.mean(0))]
+    while weights.sum() > len(v) - 2 * f:
+        mean, (value, direction) = np.average(v, axis=0, weights=weights), top_direction(v, weights)
+        seen.append((value, mean))
+        t = ((v - mean) @ direction) ** 2 * (weights > 0)
+        weights = weights * (1 - t / t.max()) if t.max() > 1e-24 else 0 * weights
+    return min(seen, key=lambda pair: pair[0])[1]
+
+
+def smea(v, f):
+    subsets = (v[list(subset)] for subset in combinations(range(len(v)), len(v) - f))
+    return min(subsets, key=lambda rows: top_direction(rows, np.ones(len(rows)))[0]).mean(0)
+
+
 RULES = {
     "mean": lambda v, f: v.mean(0),
     "median": lambda v, f: np.median(v, axis=0),
@@ -53,6 +88,9 @@ RULES = {
     "mda": mda,
     "geometric_median": geometric_median,
     "centered_clip": centered_clip,
+    "mean_around_median": mean_around_median,
+    "caf": caf,
+    "smea": smea,
 }
 
 
@@ -66,4 +104,4 @@ def arc(v, f):
     return np.array([clip(row, radius) for row in v])
 
 
-PRE = {"nnm": nnm, "arc": arc}
+PRE = {"nnm": nnm, "arc": arc, "static_clip": lambda v, f: np.array([clip(row, 2) for row in v])}

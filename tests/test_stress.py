@@ -1,0 +1,174 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import psutil
+import pytest
+
+from steadfed import InputError
+from steadfed._cli import app
+from steadfed._run import load_setup
+from steadfed._stress import findings, grid
+from steadfed._trials import Outcome
+from support.browser import rendered
+from support.experiments import run_small, small, write_yaml
+from support.processes import eventually, gone
+
+IPM = "{kind: ipm, scale: 1000}"
+GRID = ("--attacks", f"{IPM},mimic", "--shares", "0.15,50%", "--device", "cpu", "--out", "out")
+
+
+def table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_it_finds_the_worst_case_and_gates_on_it(tmp_path, processes):
+    settings = {"rounds": 40, "defence.f": 2, "model.head": "shared", "model.loss": "cross_entropy"}
+    file = write_yaml(tmp_path / "e.yaml", small(settings | {"controls": True}))
+    hostile = "=1+1<script>document.title='ran'</script>"
+    arguments = (
+        "stress",
+        file,
+        *GRID,
+        "--seeds",
+        2,
+        "--defences",
+        f'nnm+median,{{name: "{hostile}", aggregator: mean}}',
+    )
+    assert "22/22" in processes.start(*arguments).wait()
+    cells, worst = table(tmp_path / "out/results.csv"), table(tmp_path / "out/worst.csv")
+    assert {row["defence"]: row["breaks_at"] for row in worst} == {"nnm+median": "0.5", f"'{hostile}": "0.15"}
+    assert {row["worst_attack"] for row in worst} == {"ipm scale=1000"}
+    assert {row["share"]: row["attackers"] for row in cells} == {"0.0": "0", "0.15": "1", "0.5": "5"}
+    assert json.loads((tmp_path / "out/summary.json").read_text())["local_only"] > 0.8
+
+    (cell,) = [
+        c
+        for c in cells
+        if [c[k] for k in ("defence", "attack", "share", "seed")] == ["nnm+median", "mimic", "0.15", "1"]
+    ]
+    same = {"seed": 1, "defence.pre": ["nnm"], "defence.aggregator": "median"}
+    same["byzantine"] = [{"clients": 1, "knowledge": "all", "attack": "mimic"}]
+    assert float(cell["mean"]) == run_small(tmp_path / "run", settings | same).summary["metric"]["mean"]
+
+    assert "never overwritten" in processes.start(*arguments).wait(2)
+    assert "changed settings: rounds" in processes.start(*arguments, "--resume", "--set", "rounds=41").wait(2)
+    assert "does not reach 0.5" in processes.start(*arguments, "--resume", "--fail-below", 0.5).wait(1)
+    page = rendered((tmp_path / "out/heatmap.html").as_uri(), tmp_path)
+    assert "<script>" not in page
+    assert page.index("Worst case") < page.index("&lt;script&gt;") < page.index("Every attack")
+    narrow = (
+        "stress",
+        file,
+        "--attacks",
+        IPM,
+        "--shares",
+        0.15,
+        "--defences",
+        "nnm+median",
+        "--out",
+        "out",
+        "--resume",
+    )
+    assert "3 already done" in processes.start(*narrow, "--fail-below", 0.5).wait()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interruption_leaves_no_process_and_loses_no_finished_cell(tmp_path, processes, how):
+    arguments = ("stress", write_yaml(tmp_path / "e.yaml", small({"rounds": 60})), *GRID, "--jobs", 1)
+    first = processes.start(*arguments)
+    first.until(lambda: "2/5" in first.output)
+    children = psutil.Process(first.process.pid).children(recursive=True)
+    first.process.send_signal(how)
+    first.wait(1 if how == signal.SIGINT else -how)
+    eventually(lambda: all(map(gone, children)), 20)
+    kept = {path: path.stat().st_mtime_ns for path in (tmp_path / "out/cells").glob("*.json")}
+    assert f"{len(kept)} already done" in processes.start(*arguments, "--resume").wait()
+    assert 2 <= len(kept) < len(table(tmp_path / "out/results.csv"))
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+
+
+def test_a_network_profile_takes_it_to_grpc(tmp_path, processes):
+    file = write_yaml(tmp_path / "e.yaml", small({"network": {"delay_ms": 2}}))
+    output = processes.start("stress", file, "--attacks", "not_finite", "--shares", 0.2, "--out", "out").wait()
+    assert "over grpc" in output
+    assert [float(row["mean"]) > 0.5 for row in table(tmp_path / "out/results.csv")] == [True, True]
+
+
+@pytest.mark.skipif(not find_spec("ray"), reason="needs Ray: pip install 'steadfed[ray]'")
+def test_a_ray_cluster_gives_the_same_cells(tmp_path, processes):
+    """Ray's head probes cloud metadata addresses, so it gets a network of its own, with only loopback."""
+    apart = ("unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "bash", "-ec")
+    if not shutil.which("unshare") or subprocess.run([*apart, "ip link set lo up"], capture_output=True).returncode:
+        pytest.skip("needs network namespaces and iproute2")
+    script = """
+        ip link set lo up
+        export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR=$(mktemp -d)
+        trap 'rm -rf "$RAY_TMPDIR"' EXIT
+        "$0" -m steadfed "$@" --ray 127.0.0.1:6379 || true
+        "$0" -m ray.scripts.scripts start --head --port 6379 --num-cpus 2 --object-store-memory 100000000
+        "$0" -m steadfed "$@" --ray 127.0.0.1:6379
+    """
+    file = write_yaml(tmp_path / "e.yaml", small())
+    output = processes.start("stress", file, *GRID, program=(*apart, script, sys.executable)).wait()
+    assert "no Ray cluster answers at 127.0.0.1:6379" in output
+    found = {row["attack"]: row["mean"] for row in table(tmp_path / "out/results.csv") if row["share"] == "0.15"}
+    same = {"byzantine": [{"clients": 1, "knowledge": "all", "attack": "mimic"}]}
+    assert float(found["mimic"]) == run_small(tmp_path / "run", same).summary["metric"]["mean"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--attacks", "minmax"], "Did you mean min_max"),
+        (["--attacks", "{kind: ipm"], "not valid YAML"),
+        (["--attacks", "silent", "--transport", "inprocess"], "need a network"),
+        (["--defences", "nnm+crum"], "Did you mean krum"),
+        (["--defences", "bulyan"], "bulyan with no attackers.*needs at least 7"),
+        (["--defences", "{name: a, f: 1},{name: a, f: 0}"], "two different entries named a"),
+        (["--shares", "20"], "0.2 or 20%"),
+        (["--shares", "0"], "nothing would attack"),
+        (["--seeds", "many"], "a count such as 3"),
+        (["--knowledge", "some"], "knowledge is 'some'"),
+        (["--fail-below", "90"], "from 0 to 1"),
+        (["--fail-above", "0.9"], "--fail-below 0.9"),
+    ],
+)
+def test_bad_choices_are_refused_before_anything_is_written(tmp_path, arguments, message):
+    file = write_yaml(tmp_path / "e.yaml", small())
+    with pytest.raises(InputError, match=message):
+        app(["stress", str(file), "--out", str(tmp_path / "out"), *arguments], standalone_mode=False)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "roster", "cohort"),
+    [
+        ({"cohort.size": 6}, 8, 8),
+        ({"cohort.size": 4}, 8, 4),
+        ({"cohort.groups": {"default": 3, "guests": 1}, "byzantine.0.group": "guests"}, 7, 5),
+    ],
+)
+def test_a_share_changes_the_attackers_but_not_the_kind_of_cohort(overrides, roster, cohort):
+    setup = load_setup(small({"byzantine": [{"clients": 1, "attack": "ipm"}]} | overrides), {})
+    calm, attacked = grid.build(setup, grid.Choices(["alie"], ["all"], ["file"], [0.4], [0]))
+    federation = load_setup(attacked.experiment, {}).federation
+    assert (len(federation.names), federation.usual_stage().size, calm.attackers) == (roster, cohort, 0)
+
+
+def test_for_an_error_the_worst_case_is_the_highest_and_one_diverged_seed_is_worse_still():
+    means = {("none", 0.0): [100, 100], ("a", 0.1): [104, 104], ("b", 0.1): [90, 90], ("a", 0.2): [104, 108]}
+
+    def finding():
+        cases = [(*key, seed, mean) for key, pair in means.items() for seed, mean in enumerate(pair)]
+        cells = [grid.Cell("d", share, attack, "all", seed, 1, {}, False) for attack, share, seed, _ in cases]
+        return findings.find(cells, [Outcome(mean=case[-1], diverged=not case[-1]) for case in cases], "mse", 0.05)[0]
+
+    assert (finding().worst.mean, finding().worst.attack, finding().breaks_at) == (106, "a", 0.2)
+    means["b", 0.1] = [90, None]
+    assert (finding().worst.text, finding().worst.attack, finding().breaks_at) == ("diverged", "b", 0.1)
