@@ -245,8 +245,18 @@ def test_a_backdoor_is_learnt_and_its_success_rate_reported(tmp_path):
     settings = {"rounds": 120, "model.head": "shared", "model.loss": "cross_entropy", "defence.f": 0}
     found = run_small(tmp_path, settings | {"byzantine": [{"clients": 2, "attack": attack}]}).summary
     assert found["backdoor"]["target"] == "7"
+    assert "Backdoor to class" in (tmp_path / "report.html").read_text()
     assert found["backdoor"]["success_rate"] > 0.8
     assert found["backdoor"]["without_trigger"] < 0.1 < 0.85 < found["metric"]["mean"]
+
+
+def test_an_attacker_that_has_fallen_rounds_behind_still_answers(tmp_path):
+    scene = Scene(tmp_path, "ipm")
+    for note in (scene.attacker.note(scene.update), *(Note(n, "other", True, b"") for n in range(2, 7))):
+        scene.intel.post(note)
+    np.testing.assert_allclose(
+        np.frombuffer(scene.attacker.forge(scene.update, scene.intel).payload, "<f4"), -2 * scene.own
+    )
 
 
 def test_a_backdoor_to_no_class_is_refused(tmp_path):

@@ -96,7 +96,10 @@ def ours(kind):
 
 def test_the_docker_transport_trains_like_the_others_and_cleans_up(tmp_path, monkeypatch, base):
     monkeypatch.setenv("BASE_IMAGE", base)
-    settings = {"byzantine": [{"clients": 2, "knowledge": "all", "attack": "alie"}], "network": {"delay_ms": 1}}
+    settings = {
+        "byzantine": [{"clients": 2, "knowledge": "all", "attack": "adaptive_alie"}],
+        "network": {"delay_ms": 1},
+    }
     before = ours("container"), ours("network")
     found = run_small(tmp_path / "docker", settings, "docker", processes=2).summary
     assert found["train_loss"] == pytest.approx(run_small(tmp_path / "here", settings).summary["train_loss"], rel=1e-4)

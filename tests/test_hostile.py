@@ -15,7 +15,7 @@ from steadfed._roles import read_federation
 from steadfed_byzantine.settings import ProtocolAttack
 from steadfed_core.compression import Dense, Quantized, Sparse
 from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import Task, frames, parse, read_whole
+from steadfed_core.wire.framing import Task, frames, message_bytes, parse, read_whole
 from steadfed_core.wire.options import CHUNK_BYTES
 from steadfed_server.exchange import Updates
 from steadfed_server.hub import Hub, Link
@@ -72,6 +72,8 @@ def test_any_payload_survives_framing(sizes):
     first = next(sent)
     assert b"".join(asyncio.run(read_whole(first, sum(sizes), read))) == b"".join(pieces)
     assert (first.task.round, list(sent)) == (7, [])
+    head = pb.Down(task=pb.Task(round=7))
+    assert message_bytes(head, sum(sizes)) == sum(5 + len(raw) for raw in frames(head, pieces))
 
 
 def reply_frames(size):

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from itertools import pairwise
 
 import grpc
 import numpy as np
@@ -118,3 +119,17 @@ def test_a_worker_may_start_first_and_an_absent_client_cannot_veto_the_start(tmp
         server.wait()
         early.wait()
     assert [record["missing"] for record in rounds(tmp_path / "run")] == [["c"]] * 4
+
+
+def test_adversaries_started_apart_find_out_that_they_are_a_majority(tmp_path, processes):
+    file = server_file(tmp_path / "s.yaml", "axy", {"rounds": 12, "defence": {"aggregator": "mean"}})
+    server, seen = processes.server(file), []
+    attack = "{kind: majority_only, strike: {kind: scaling, scale: 0}}"  # so the model moves unless both strike
+    with reserved_port() as first, reserved_port() as second:
+        for name, own, other in (("x", first, second), ("y", second, first)):
+            arguments = ("--name", name, "--attack", attack, "--against", file, "--listen", own, "--accomplice", other)
+            processes.start("adversary", "--server", server.address, *arguments)
+        RawClient(server.address, "a").join().serve(lambda _, x: seen.append(x.copy()) or 0 * x)
+        server.wait()
+    assert not any(record["missing"] or record["rejected"] for record in rounds(tmp_path / "run"))
+    assert any(np.array_equal(*pair) for pair in pairwise(seen))

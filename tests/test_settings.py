@@ -46,6 +46,13 @@ def read(tmp_path, content, assignments=()):
         ({"model.backbone": "identity"}, "nothing to share"),
         ({"data.partition.clients": 5000}, "only 1797 rows"),
         ({"data.partition": {"kind": "dirichlet", "clients": 20, "min_rows": 100}}, r"Lower data\.partition\.min_rows"),
+        ({"defence.aggregator": "bulyan"}, r"needs at least 7 replies(.|\n)*Lower defence\.f to 0"),
+        ({"defence": {"aggregator": "bulyan"}, "cohort.size": 2}, r"Use another defence\.aggregator"),
+        (
+            {"defence": {"f": 5, "aggregator": "smea"}, "data.partition.clients": 55},
+            r"Lower defence\.f to 2, or use caf",
+        ),
+        ({"defence.over": "roster", "method": {"kind": "marina", "lr": 1, "p": 1}}, "marina has no momenta"),
         ({"format": 2}, "upgrade steadfed"),
     ],
 )

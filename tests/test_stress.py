@@ -109,6 +109,7 @@ def test_a_ray_cluster_gives_the_same_cells(tmp_path, processes):
     script = """
         ip link set lo up
         export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR=$(mktemp -d)
+        export RAY_AUTH_MODE=token RAY_AUTH_TOKEN=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \\n')
         trap 'rm -rf "$RAY_TMPDIR"' EXIT
         "$0" -m steadfed "$@" --ray 127.0.0.1:6379 || true
         "$0" -m ray.scripts.scripts start --head --port 6379 --num-cpus 2 --object-store-memory 100000000

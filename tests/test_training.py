@@ -67,6 +67,29 @@ def test_marina_with_everyone_and_the_mean_is_gradient_descent(tmp_path, p):
     assert {record["kind"] for record in rounds(result.folder)[1:]} == ({"full"} if p == 1 else {"full", "difference"})
 
 
+def test_over_the_roster_a_step_is_the_rule_on_everyones_last_momentum(tmp_path):
+    x, y = regression_file(tmp_path / "data.npz", sites=5)
+    data = {"kind": "arrays", "path": str(tmp_path / "data.npz"), "task": "regression", "standardize": False}
+    settings = {
+        "rounds": 12,
+        "data": data | {"partition": {"kind": "column", "column": "site"}},
+        "model": {"backbone": "identity", "head": {"kind": "shared", "bias": False}},
+        "method": {"kind": "momentum", "lr": 0.05, "beta": 0.6, "batch_size": 1000},
+        "cohort.size": 2,
+        "defence": {"over": "roster", "full_f": 1},
+    }
+    folder = run_small(tmp_path / "run", settings).folder
+    torch.manual_seed(0)
+    w, momenta = torch.nn.Linear(4, 1, bias=False).weight.detach().double().numpy()[0], np.zeros((5, 4))
+    for record in rounds(folder):
+        for site in map(int, record["cohort"]):
+            a, b = x[30 * site : 30 * site + 30], y[30 * site : 30 * site + 30]
+            momenta[site] = 0.6 * momenta[site] + 0.4 * 2 * a.T @ (a @ w - b) / 30
+        w = w - 0.05 * np.sort(momenta, axis=0)[1:4].mean(0)
+    assert [len(record["cohort"]) for record in rounds(folder)] == [5] + [2] * 11
+    np.testing.assert_allclose(weights(folder)["head.weight"][0], w, atol=1e-6)
+
+
 def test_mse_is_in_the_targets_own_units_and_the_site_keeps_the_model_that_scored_it(tmp_path):
     rng = np.random.default_rng(0)
     x = 50 + 7 * rng.normal(size=(60, 3))

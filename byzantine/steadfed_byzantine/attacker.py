@@ -76,11 +76,11 @@ class Attacker:
         return Note.of(update, self.client, self._told, attacker=True)
 
     def forge(self, update: Update, intel: Intel | None) -> Reply:
-        """`intel` has the notes that arrived in time, its own among them."""
+        """`intel` has the notes that arrived in time, its own among them unless the round is long gone."""
         strategy, attack = self.strategy, self.strategy.attack
         if isinstance(attack, Backdoor):
             return update.reply(_encode(attack.boost * update.as_sent.double(), update))
-        if intel is None or not strategy.colludes:
+        if intel is None or not strategy.colludes or not intel.has_vector(update.task.round, self.client.name):
             (intel := self._own).post(self.note(update))
         now = Situation(self.client, update, intel, strategy.knowledge, self._cabal.target)
         if strategy.forgery is not None and self._strikes(now):

@@ -43,6 +43,10 @@ class Intel:
     def count(self, round_number: int) -> int:
         return len(self._rounds.get(round_number, ()))
 
+    def has_vector(self, round_number: int, client: str) -> bool:
+        note = self._rounds.get(round_number, {}).get(client)
+        return note is not None and len(note.vector) > 0
+
     def of_round(self, round_number: int) -> list[Note]:
         return _ordered(self._rounds.get(round_number, {}))
 

@@ -6,10 +6,11 @@ import sys
 from dataclasses import replace
 
 from steadfed._authority import Authority
+from steadfed._experiment.scores import summarise
 from steadfed._launch import jobs
 from steadfed._launch.processes import reserved_port
 from steadfed._roles import ServerJob
-from steadfed._run import _create, _summarise, load_setup
+from steadfed._run import _create, load_setup
 from steadfed_core.wire.options import Address
 from support.wire import Proxy
 
@@ -61,4 +62,4 @@ class Cluster(contextlib.ExitStack):
     def finish(self):
         for command in self.running.values():
             command.wait()
-        return _summarise(self.setup, self.out)
+        return summarise(self.setup, self.out)

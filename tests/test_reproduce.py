@@ -1,0 +1,62 @@
+"""The reproductions' tools. The runs themselves take hours: see docs/reproduction.md."""
+
+import gzip
+import io
+import math
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+import fetch
+from steadfed._run import load_setup
+from steadfed._trials import Outcome
+from study import Study
+
+EXPERIMENTS = sorted(path.stem for path in (Path(fetch.__file__).parent / "experiments").glob("*.yaml"))
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_the_papers_settings_fit_the_data(shared, name):
+    setup = load_setup(Study(None, shared / "data", "cpu", name).trial({}).experiment, {})
+    assert len(setup.strategies) == 5
+
+
+def test_tuning_finds_the_peak_and_sees_only_validation_rows(tmp_path):
+    class Landscape:
+        def run(self, trials, _on_done):
+            assert all(trial.validation for trial in trials)
+            rates = [trial.experiment["method"]["lr"] for trial in trials]
+            return [Outcome(mean=None if lr > 1 else -abs(math.log(lr / 0.8))) for lr in rates]
+
+    (tmp_path / "mnist.npz").touch()
+    assert Study(Landscape(), tmp_path, "cpu", "writers").climb({}, {"method.lr": 0.01}) == {"method.lr": 0.81}
+
+
+def test_fetch_converts_files_in_the_authors_formats(tmp_path, monkeypatch):
+    monkeypatch.delattr("urllib.request.urlopen")
+    (raw := tmp_path / "raw").mkdir()
+    rng = np.random.default_rng(0)
+    for name in ("a9a", "a9a.t"):
+        (raw / name).write_text(f"-1 3:1 # {name}\n")
+    x, y = np.empty((1, 2), object), np.empty((1, 2), object)
+    x[0, 0], x[0, 1], y[0, 0], y[0, 1] = [[1, 5, 1], [0, 6, 1]], [[1, 7, 1]], [[30], [40]], [[50]]
+    savemat(raw / "school.mat", {"X": x, "Y": y})
+    digits, labels = rng.integers(256, size=(3, 28, 28), dtype=np.uint8), np.arange(24, dtype=">i4")
+    for part in ("train", "test"):
+        (raw / f"qmnist-{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + digits.tobytes()))
+        (raw / f"qmnist-{part}-labels-idx2-int.gz").write_bytes(gzip.compress(bytes(12) + labels.tobytes()))
+    with tarfile.open(raw / "cifar-10-binary.tar.gz", "w:gz") as archive:
+        for label, name in enumerate([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]):
+            (member := tarfile.TarInfo(f"cifar-10-batches-bin/{name}.bin")).size = 3073
+            archive.addfile(member, io.BytesIO(bytes([label] + [10] * 1024 + [20] * 1024 + [30] * 1024)))
+
+    fetch.main(tmp_path)
+    assert gzip.decompress((tmp_path / "a9a_test.libsvm.gz").read_bytes()).endswith(b"a9a.t\n")
+    assert (tmp_path / "school.csv").read_text().split() == ["school,x1,x2,score", "1,1,5,30", "1,0,6,40", "2,1,7,50"]
+    mnist, cifar = np.load(tmp_path / "mnist.npz"), np.load(tmp_path / "cifar10.npz")
+    np.testing.assert_array_equal(mnist["x"][~mnist["is_train"]], digits)
+    assert (mnist["y"][:3].tolist(), mnist["writer"][:3].tolist()) == ([0, 8, 16], [2, 10, 18])
+    assert (cifar["x"][5, 31, 0].tolist(), cifar["y"][~cifar["is_train"]].tolist()) == ([10, 20, 30], [5])
