@@ -73,9 +73,9 @@ def school(study: Study, full: bool) -> None:
     _controls(study, rate | ({} if full else {"rounds": 200}), relative)
 
 
-def _classifiers(study: Study) -> None:
+def _classifiers(study: Study, starts: dict[str, tuple[Settings, Settings]]) -> None:
     _as_published(study, CLASSIFIERS, percent)
-    models = _tuned(study, _CLASSIFIER_STARTS, percent, "accuracy")
+    models = _tuned(study, starts, percent, "accuracy")
     _controls(study, models["common model"] | {"method.lr": models["common model"]["method.lr"] / 3}, percent)
 
 
@@ -87,11 +87,12 @@ _CLASSIFIER_STARTS = {
 
 
 def cifar(study: Study, full: bool) -> None:
-    _classifiers(replace(study, name="cifar-heads", base={} if full else SMALL_CIFAR))
+    starts = {name: start for name, start in _CLASSIFIER_STARTS.items() if full or name != "heads, squared"}
+    _classifiers(replace(study, name="cifar-heads", base={} if full else SMALL_CIFAR), starts)
 
 
 def writers(study: Study, full: bool) -> None:
-    _classifiers(replace(study, name="writers", base={} if full else SMALL_WRITERS))
+    _classifiers(replace(study, name="writers", base={} if full else SMALL_WRITERS), _CLASSIFIER_STARTS)
 
 
 def honest_count(study: Study, full: bool) -> None:

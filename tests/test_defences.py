@@ -28,7 +28,9 @@ def agg(v, rule, f=2, pre=(), **options):
     return aggregate(torch.from_numpy(v), rule, f=f, pre=pre, **options).numpy()
 
 
-@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["arc", "nnm"], ["static_clip"]], ids="+".join)
+@pytest.mark.parametrize(
+    "pre", [[], ["nnm"], ["arc"], ["arc", "nnm"], ["static_clip"], ["equalize", "nnm"]], ids="+".join
+)
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize(("n", "f"), [(9, 2), (10, 3), (6, 0)])
 def test_matches_the_formula(rule, pre, n, f):
@@ -67,6 +69,17 @@ def test_spectral_rules_see_a_shift_that_hides_among_the_distances(rule):
     assert error[rule] < 0.7 * error["multi_krum"]
 
 
+@pytest.mark.parametrize("scale", [0.1, 1, 2, 3])
+def test_equalize_stops_short_vectors_from_passing_nnm(scale):
+    v = np.random.default_rng(0).normal(size=(50, 2000)) + 0.2
+    mean = v[10:].mean(0)
+    v[:10] = -scale * mean
+    alone, equalized = (
+        agg(v, "trimmed_mean", 10, pre) @ mean / (mean @ mean) for pre in (["nnm"], ["equalize", "nnm"])
+    )
+    assert alone < 0.75 < 0.95 < equalized
+
+
 def test_bucketing_averages_shuffled_groups():
     v = skewed(0, 9)
     shuffled = v[np.random.default_rng(5).permutation(9)]
@@ -102,7 +115,7 @@ def test_tiny_vectors_are_not_just_averaged(rule):
     np.testing.assert_allclose(agg(v * 1e-12, rule) * 1e12, agg(v, rule), atol=1e-6)
 
 
-@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["bucketing"]], ids="+".join)
+@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["bucketing"], ["equalize", "nnm"]], ids="+".join)
 @pytest.mark.parametrize("rule", ROBUST)
 @given(seed=seeds, size=st.sampled_from([10.0, 1e6, 1e20, 3e38]), alike=st.booleans())
 def test_f_arbitrary_rows_have_bounded_influence(rule, pre, seed, size, alike):

@@ -125,3 +125,19 @@ def test_cuda_without_a_gpu_is_refused(tmp_path):
     with pytest.raises(InputError, match="finds no GPU"):
         run(small(), out=tmp_path / "run", device="cuda")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "steps"),
+    [
+        ({}, ["equalize", "nnm"]),
+        ({"defence.full_pre": ["nnm"]}, ["nnm"]),
+        ({"method.clip": None}, ["nnm"]),
+        ({"defence.pre": ["arc"]}, ["arc"]),
+        ({"method": {"kind": "momentum", "lr": 1, "clip": 1}}, ["nnm"]),
+    ],
+)
+def test_clipped_marina_equalizes_before_nnm_in_full_rounds_by_default(tmp_path, overrides, steps):
+    settings = {"method": {"kind": "marina", "lr": 1, "p": 0.1, "clip": 1}, "defence.pre": ["nnm"]} | overrides
+    federation = read_federation(server_file(tmp_path / "s.yaml", "abc", settings), {})
+    assert [step.kind for step in federation.full_stage().pre] == steps

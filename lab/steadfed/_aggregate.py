@@ -20,6 +20,7 @@ Choice = str | Mapping[str, Any]
 _BEGIN_WITH_DISTANCES = (
     "nnm",
     "arc",
+    "equalize",
     "krum",
     "multi_krum",
     "mda",

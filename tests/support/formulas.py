@@ -1,5 +1,6 @@
 """The defences as their definitions read, in float64, with no shortcuts."""
 
+import statistics
 from itertools import combinations
 
 import numpy as np
@@ -104,4 +105,9 @@ def arc(v, f):
     return np.array([clip(row, radius) for row in v])
 
 
-PRE = {"nnm": nnm, "arc": arc, "static_clip": lambda v, f: np.array([clip(row, 2) for row in v])}
+def equalize(v, f):
+    norms = np.linalg.norm(v, axis=1, keepdims=True)
+    return v / norms * statistics.median_low(norms.ravel())
+
+
+PRE = {"equalize": equalize, "nnm": nnm, "arc": arc, "static_clip": lambda v, f: np.array([clip(row, 2) for row in v])}

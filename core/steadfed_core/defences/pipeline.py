@@ -7,7 +7,7 @@ from torch import Tensor
 
 from steadfed_core.defences import rules, spectral
 from steadfed_core.defences.cloud import Cloud
-from steadfed_core.defences.pre import arc, bucketing, nnm, static_clip
+from steadfed_core.defences.pre import arc, bucketing, equalize, nnm, static_clip
 from steadfed_core.errors import InputError
 from steadfed_core.settings.defence import (
     Aggregator,
@@ -49,6 +49,8 @@ def defend(
             cloud = bucketing(cloud, step.size, rng)
         elif isinstance(step, StaticClip):
             cloud = static_clip(cloud, step.radius)
+        elif step.kind == "equalize":
+            cloud = equalize(cloud)
         else:
             cloud = nnm(cloud, f) if step.kind == "nnm" else arc(cloud, f)
     return _apply(aggregator, cloud, f)

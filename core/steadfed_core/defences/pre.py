@@ -39,3 +39,18 @@ def static_clip(cloud: Cloud, radius: float) -> Cloud:
     norms = cloud.distances_to(origin)
     factors = np.divide(radius, norms, out=np.ones(len(cloud)), where=norms > radius)[:, None]
     return cloud.moved_to(factors * cloud.weights + (1 - factors) * origin)
+
+
+def equalize(cloud: Cloud) -> Cloud:
+    """Give every point the (lower) median length, which a minority cannot move out of the honest range.
+
+    Honest gradients are nearly at right angles late in training, so a short forged one is nearer to each of
+    them than they are to one another, and `nnm` keeps it whichever way it points. At one length, nearest means
+    most alike in direction.
+    """
+    origin = cloud.basis.origin
+    norms = cloud.distances_to(origin)
+    length = np.sort(norms)[(len(cloud) - 1) // 2]
+    # A point too short to have a direction that rounding has left intact becomes the origin.
+    factors = np.divide(length, norms, out=np.zeros(len(cloud)), where=norms > 1e-6 * length)[:, None]
+    return cloud.moved_to(factors * cloud.weights + (1 - factors) * origin)

@@ -36,7 +36,7 @@ class CenteredClip(Section):
 
 
 class PlainPre(Section):
-    kind: Literal["nnm", "arc"]
+    kind: Literal["nnm", "arc", "equalize"]
 
 
 class Bucketing(Section):

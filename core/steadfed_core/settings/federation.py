@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from steadfed_core.settings.base import Count, Section
-from steadfed_core.settings.defence import Aggregator, Defence, PlainRule, Pre, vectors_needed
+from steadfed_core.settings.defence import Aggregator, Defence, PlainPre, PlainRule, Pre, vectors_needed
 from steadfed_core.settings.method import Cohort, Compression, Marina, Method, Momentum, NoCompression, RandK
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
@@ -125,6 +125,11 @@ class Federation(Training):
         quorum = -(-usual.quorum * size // usual.size) if self.cohort.quorum else size // 2 + 1
         f = defence.f * size // usual.size if defence.full_f is None else defence.full_f
         pre = defence.pre if defence.full_pre is None else defence.full_pre
+        # Between full rounds a clipped `marina` can only correct g, so forged short vectors there would stall it.
+        steered_by_full_rounds = isinstance(self.method, Marina) and self.method.clip is not None
+        kinds = {step.kind for step in pre}
+        if defence.full_pre is None and steered_by_full_rounds and f and "nnm" in kinds and "equalize" not in kinds:
+            pre = [PlainPre(kind="equalize"), *pre]
         return Stage(size, quorum, f, pre, defence.aggregator)
 
     def aggregating_stage(self, *, full_round: bool) -> Stage:
