@@ -29,7 +29,7 @@ def agg(v, rule, f=2, pre=(), **options):
 
 
 @pytest.mark.parametrize(
-    "pre", [[], ["nnm"], ["arc"], ["arc", "nnm"], ["static_clip"], ["equalize", "nnm"]], ids="+".join
+    "pre", [[], ["nnm"], ["arc"], ["arc", "nnm"], ["static_clip"], ["equalize"]], ids="+".join
 )
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize(("n", "f"), [(9, 2), (10, 3), (6, 0)])
