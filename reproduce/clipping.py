@@ -93,5 +93,5 @@ def mnist(study: Study, full: bool) -> None:
 
 
 def cifar(study: Study, full: bool) -> None:
-    small = {"model.backbone": {"kind": "mnist_cnn", "channels": [8, 16], "widths": [64]}}
+    small = {"model.backbone": {"kind": "mnist_cnn", "channels": [8, 16], "widths": [64]}, "rounds": 300}
     _four_attacks(replace(study, name="cifar-clip", base={"rounds": 5000} if full else small), full)

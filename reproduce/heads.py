@@ -30,7 +30,7 @@ PUBLISHED = {
     },
 }
 SMALL_WRITERS = {"model.backbone.widths": [64, 64, 64]}
-SMALL_CIFAR = {"model.backbone.channels": [16, 16]}
+SMALL_CIFAR = {"model.backbone.channels": [8, 8]}
 
 Format = Callable[[Sequence[Outcome]], str]
 
