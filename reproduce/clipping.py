@@ -1,11 +1,10 @@
 """Malinovsky, Richtárik, Horváth and Gorbunov, NeurIPS 2024: Just Clip Gradient Differences."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from steadfed._trials import Outcome
-from study import ATTACK, RULE, SEEDS, Settings, Study, percent, show, spread, table
+from study import ATTACK, RULE, Settings, Study, percent, show, spread, table
 
 A9A_OPTIMUM = 0.37272374686
 A9A_ROWS = 32561
@@ -27,13 +26,13 @@ def _gaps(outcomes: Sequence[Outcome], position: int = -1) -> str:
     return ", ".join("diverged" if loss is None else f"{loss - A9A_OPTIMUM:.1e}" for loss in losses)
 
 
-def _epochs_to_goal(outcome: Outcome) -> float:
+def _passes_to_goal(outcome: Outcome) -> str:
     """Single-row gradients of all clients, over the data's size. A difference takes two for each row."""
     for mark in outcome.curve:
         if mark.train_loss is not None and mark.train_loss - A9A_OPTIMUM < GOAL:
             differences = mark.replies.get("difference", 0)
-            return sum(mark.replies.values()) - differences + differences * 2 * BATCH / A9A_ROWS
-    return math.inf
+            return f"{sum(mark.replies.values()) - differences + differences * 2 * BATCH / A9A_ROWS:.0f}"
+    return "not reached"
 
 
 def a9a(study: Study, _full: bool) -> None:
@@ -43,30 +42,27 @@ def a9a(study: Study, _full: bool) -> None:
     rows = [[name, *(_gaps(each, mark) for mark in range(3))] for name, each in zip(cases, found, strict=True)]
     table("a9a under shift_back: f − f*, by seed", header, rows)
 
-    rows = []
-    for name, case in {
-        "cohorts of 4, clipped": {"rounds": 2000},
-        "everyone, unclipped": EVERYONE | {"rounds": 800},
-    }.items():
-        case, grid = (
-            case | {"evaluate_every": 25},
-            [{"method.lr": lr, "method.p": p} for lr in (0.5, 1.0) for p in (0.05, 0.01, 0.002)],
-        )
-        tried = study.once([case | each for each in grid])
-        chosen = grid[min(range(len(grid)), key=lambda index: _epochs_to_goal(tried[index]))]
-        epochs = [_epochs_to_goal(each) for each in study.measure([case | chosen])[0]]
-        rows.append(
-            [name, ", ".join("not reached" if each == math.inf else f"{each:.0f}" for each in epochs), show(chosen)]
-        )
-    table(
-        f"a9a: passes over the data until f − f* < {GOAL}, by seed", ["", "passes", f"chosen on seed {SEEDS[0]}"], rows
-    )
+    # 0.1 is the largest of the paper's step sizes, and the others are ten and a hundred times slower.
+    paper = {"method.lr": 0.1, "method.p": 0.003, "method.cap_radius": False, "rounds": 4500, "evaluate_every": 150}
+    cases = {f"cohorts of 4, α = {alpha}": paper | {"method.clip": alpha / 10} for alpha in (1, 0.1, 10)}
+    _compare(study, "at the paper's step size and radii", cases | {"everyone, unclipped": paper | EVERYONE})
 
-    paper = {"method.lr": 0.1, "method.p": 0.02, "method.cap_radius": False, "rounds": 4000, "evaluate_every": 2000}
-    alphas = (0.1, 1, 10)
-    found = study.measure([paper | {"method.clip": round(alpha * 0.1, 6)} for alpha in alphas])
-    rows = [[alpha, _gaps(each, 0), _gaps(each, 1)] for alpha, each in zip(alphas, found, strict=True)]
-    table("a9a with the paper's radius and lr = 0.1: f − f*, by seed", ["α", "round 2,000", "round 4,000"], rows)
+    kinds = {"cohorts of 4, and of 11 in full rounds": {"cohort.full_size": 11, "rounds": 1200}}
+    kinds["everyone, unclipped"] = EVERYONE | {"rounds": 800}
+    cases = {
+        f"{name}, lr = {lr}": kind | {"evaluate_every": 25, "method.lr": lr, "method.p": 0.01}
+        for lr in (0.5, 1.0)
+        for name, kind in kinds.items()
+    }
+    _compare(study, "with larger steps", cases)
+
+
+def _compare(study: Study, title: str, cases: dict[str, Settings]) -> None:
+    rows = [
+        [name, ", ".join(map(_passes_to_goal, each)), _gaps(each)]
+        for name, each in zip(cases, study.measure(list(cases.values())), strict=True)
+    ]
+    table(f"a9a {title}, by seed", ["", f"passes over the data until f − f* < {GOAL}", "f − f* at the end"], rows)
 
 
 def _four_attacks(study: Study, full: bool) -> None:

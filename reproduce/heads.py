@@ -103,8 +103,9 @@ def honest_count(study: Study, full: bool) -> None:
         model, start = _CLASSIFIER_STARTS[name]
         model = model | study.climb(model | TUNE_ON, start)
         calm = {"byzantine": [], "defence": {"aggregator": "mean"}}
-        cases = {"no attack": [model | calm | {"cohort.groups": {"default": count}} for count in counts]}
-        for cell in ("Krum, mimic", "trimmed mean, mimic"):
-            cases[cell] = [model | CELLS[cell] | ({} if n == 50 else {"cohort.groups.default": n}) for n in counts]
-        rows += [[name, label, *map(percent, study.measure(each))] for label, each in cases.items()]
+        calm["cohort.groups"] = {"default": counts[-1]}
+        rows.append([name, "no attack", "", "", percent(study.measure([model | calm])[0])])
+        for cell in ("Krum, mimic", "trimmed mean, mimic") if full else ("trimmed mean, mimic",):
+            cases = [model | CELLS[cell] | {"cohort.groups.default": str(count)} for count in counts]
+            rows.append([name, cell, *map(percent, study.measure(cases))])
     table("writers by the honest clients in a round, beside 5 attackers", ["", "", *counts], rows)

@@ -28,9 +28,7 @@ def agg(v, rule, f=2, pre=(), **options):
     return aggregate(torch.from_numpy(v), rule, f=f, pre=pre, **options).numpy()
 
 
-@pytest.mark.parametrize(
-    "pre", [[], ["nnm"], ["arc"], ["arc", "nnm"], ["static_clip"], ["equalize"]], ids="+".join
-)
+@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc"], ["arc", "nnm"], ["static_clip"], ["equalize"]], ids="+".join)
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize(("n", "f"), [(9, 2), (10, 3), (6, 0)])
 def test_matches_the_formula(rule, pre, n, f):
