@@ -42,27 +42,23 @@ def a9a(study: Study, _full: bool) -> None:
     rows = [[name, *(_gaps(each, mark) for mark in range(3))] for name, each in zip(cases, found, strict=True)]
     table("a9a under shift_back: f − f*, by seed", header, rows)
 
-    # 0.1 is the largest of the paper's step sizes, and the others are ten and a hundred times slower.
-    paper = {"method.lr": 0.1, "method.p": 0.003, "method.cap_radius": False, "rounds": 4500, "evaluate_every": 150}
-    cases = {f"cohorts of 4, α = {alpha}": paper | {"method.clip": alpha / 10} for alpha in (1, 0.1, 10)}
-    _compare(study, "at the paper's step size and radii", cases | {"everyone, unclipped": paper | EVERYONE})
-
-    kinds = {"cohorts of 4, and of 11 in full rounds": {"cohort.full_size": 11, "rounds": 1200}}
-    kinds["everyone, unclipped"] = EVERYONE | {"rounds": 800}
+    # Of lr in {0.5, 1} and p in {0.05, 0.01, 0.002}, these did best on seed 0, both sampled and not.
+    tuned = {"evaluate_every": 25, "method.lr": 1.0, "method.p": 0.01}
+    small = tuned | {"cohort.full_size": 11, "rounds": 2000}
     cases = {
-        f"{name}, lr = {lr}": kind | {"evaluate_every": 25, "method.lr": lr, "method.p": 0.01}
-        for lr in (0.5, 1.0)
-        for name, kind in kinds.items()
+        "everyone, unclipped": tuned | EVERYONE | {"rounds": 800},
+        "cohorts of 4, and everyone in full rounds": tuned | {"rounds": 2000},
+        "cohorts of 4, and 11 in full rounds": small,
+        "the same with lr = 0.5": small | {"method.lr": 0.5},
     }
-    _compare(study, "with larger steps", cases)
+    found = study.measure(list(cases.values()))
+    rows = [[name, ", ".join(map(_passes_to_goal, each))] for name, each in zip(cases, found, strict=True)]
+    table("a9a, sampled and not, by seed", ["", f"passes over the data until f − f* < {GOAL}"], rows)
 
-
-def _compare(study: Study, title: str, cases: dict[str, Settings]) -> None:
-    rows = [
-        [name, ", ".join(map(_passes_to_goal, each)), _gaps(each)]
-        for name, each in zip(cases, study.measure(list(cases.values())), strict=True)
-    ]
-    table(f"a9a {title}, by seed", ["", f"passes over the data until f − f* < {GOAL}", "f − f* at the end"], rows)
+    paper, alphas = {"method.lr": 0.1, "method.cap_radius": False, "rounds": 1000, "evaluate_every": 500}, (0.1, 1, 10)
+    found = study.measure([paper | {"method.clip": alpha / 10} for alpha in alphas])
+    rows = [[alpha, _gaps(each, 0), _gaps(each, 1)] for alpha, each in zip(alphas, found, strict=True)]
+    table("a9a with the paper's radius and lr = 0.1: f − f*, by seed", ["α", "round 500", "round 1,000"], rows)
 
 
 def _four_attacks(study: Study, full: bool) -> None:
@@ -89,5 +85,5 @@ def mnist(study: Study, full: bool) -> None:
 
 
 def cifar(study: Study, full: bool) -> None:
-    small = {"model.backbone": {"kind": "mnist_cnn", "channels": [8, 16], "widths": [64]}, "rounds": 300}
+    small = {"model.backbone": {"kind": "mnist_cnn", "channels": [8, 16], "widths": [64]}, "rounds": 200}
     _four_attacks(replace(study, name="cifar-clip", base={"rounds": 5000} if full else small), full)
