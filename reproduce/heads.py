@@ -46,18 +46,19 @@ def _as_published(study: Study, models: dict[str, Settings], form: Format) -> No
 def _tuned(study: Study, starts: dict[str, tuple[Settings, Settings]], form: Format, by: str) -> dict[str, Settings]:
     """`starts` has each model's fixed settings, and where the search for its others begins."""
     rows, models = [], {}
+    cells = {"trimmed mean, alie": TUNE_ON} if study.name == "cifar-heads" and study.base else TUNED_CELLS
     for name, (model, start) in starts.items():
         chosen = study.climb(model | TUNE_ON, start, by=by)
         models[name] = model | chosen
-        rows.append([name, *map(form, study.measure([models[name] | c for c in TUNED_CELLS.values()])), show(chosen)])
-    table(f"{study.name}, tuned on validation rows", ["", *TUNED_CELLS, "chosen"], rows)
+        rows.append([name, *map(form, study.measure([models[name] | c for c in cells.values()])), show(chosen)])
+    table(f"{study.name}, tuned on validation rows", ["", *cells, "chosen"], rows)
     return models
 
 
 def _controls(study: Study, settings: Settings, form: Format) -> None:
     rows = [
         [control.replace("_", " "), form(study.measure([settings], control=control)[0])]
-        for control in ("local_only", "frozen_backbone")
+        for control in ("frozen_backbone", "local_only")
     ]
     table(f"{study.name}, controls", ["", "no attack"], rows)
 
