@@ -42,7 +42,7 @@ def a9a(study: Study, _full: bool) -> None:
     rows = [[name, *(_gaps(each, mark) for mark in range(3))] for name, each in zip(cases, found, strict=True)]
     table("a9a under shift_back: f − f*, by seed", header, rows)
 
-    # Of lr in {0.5, 1} and p in {0.05, 0.01, 0.002}, these did best on seed 0, both sampled and not.
+    # Of lr in {0.5, 1} and p in {0.05, 0.01, 0.002}, best on seed 0. Everyone at lr 1 was tried only at this p.
     tuned = {"evaluate_every": 25, "method.lr": 1.0, "method.p": 0.01}
     small = tuned | {"cohort.full_size": 11, "rounds": 2000}
     cases = {
