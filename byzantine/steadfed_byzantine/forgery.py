@@ -31,7 +31,7 @@ def forge(attack: Forgery, now: Situation, start: Tensor | None) -> Tensor:
             z = -attacks.alie_quantile(task.cohort_size, now.attackers) if attack.z == "auto" else attack.z
             return attacks.alie(*attacks.moments(now.with_spread), z)
         case Ipm():
-            return attacks.ipm(now.honest.mean(dim=0, dtype=torch.float64), attack.scale)
+            return attacks.ipm(now.honest_mean, attack.scale)
         case OwnMultiple(kind="scaling"):
             return attack.scale * own
         case OwnMultiple():
@@ -46,7 +46,7 @@ def forge(attack: Forgery, now: Situation, start: Tensor | None) -> Tensor:
         case MimicSearch():
             return _best_victim(attack, now)
         case Rop():
-            return now.centre + attacks.rop(now.heading, now.honest.double().mean(dim=0), now.reach, attack.angle)
+            return now.centre + attacks.rop(now.heading, now.honest_mean, now.reach, attack.angle)
         case Plugin():
             forged = attack.call(now.honest.double(), own)
             if not isinstance(forged, Tensor) or forged.shape != own.shape:

@@ -22,6 +22,7 @@ from steadfed_core.settings.federation import Federation, Stage
 from steadfed_core.settings.method import NORM_WINDOW, Marina
 from steadfed_core.vectors import FLOAT32_MAX, clip_rows_, from_bytes, norm, row_norms
 from steadfed_core.wire import federation_pb2 as pb
+from steadfed_core.wire.kinds import is_full
 from steadfed_worker.client import Client, Update
 from steadfed_worker.tap import Context, Note
 
@@ -40,7 +41,7 @@ class Situation:
 
     @property
     def is_full(self) -> bool:
-        return self.update.task.kind in (pb.OPENING, pb.FULL)
+        return is_full(self.update.task.kind)
 
     @cached_property
     def notes(self) -> list[Note]:
@@ -65,6 +66,10 @@ class Situation:
     @cached_property
     def honest(self) -> Tensor:
         return self.stack(self.pool(self.notes))
+
+    @cached_property
+    def honest_mean(self) -> Tensor:
+        return self.honest.mean(dim=0, dtype=torch.float64)
 
     @cached_property
     def with_spread(self) -> Tensor:
@@ -98,7 +103,7 @@ class Situation:
     @cached_property
     def heading(self) -> Tensor:
         """Where training is going; for want of `g`, the honest mean."""
-        return self.honest.double().mean(dim=0) if self.aggregate is None else self.aggregate
+        return self.honest_mean if self.aggregate is None else self.aggregate
 
     @cached_property
     def centre(self) -> Tensor:
@@ -108,27 +113,32 @@ class Situation:
     @cached_property
     def radius(self) -> float | None:
         """None if this round is not clipped."""
-        plan, codec, past = self.client.plan, self.update.codec, self.intel.until(self.update.task.round)
+        plan, codec = self.client.plan, self.update.codec
         if plan.method.clip is None or self.is_full:
             return None
         if plan.dense_momentum:
             return plan.method.clip * norm(self.heading)
-        if isinstance(plan.method, Marina):
-            assert self.update.point.g is not None
-            length = cap = norm(self.update.point.g)
-            for contexts in map(self._contexts, past) if plan.method.cap_radius else ():
-                if contexts and contexts[0].full:
-                    length = min(length, cap)
-                    break
-                cap = contexts[0].g_norm if contexts else cap
-        else:
-            medians = (self._median_norm(notes) for notes in past if not any(c.full for c in self._contexts(notes)))
-            now, *before = islice((median for median in medians if median is not None), NORM_WINDOW + 1)
-            length = statistics.median_low(before or [now])
-        unmasked = isinstance(codec, Sparse) and not codec.shared  # masking will lengthen what it forges
-        return (
-            plan.method.clip * length * (math.sqrt(codec.k / codec.d) if isinstance(codec, Sparse) and unmasked else 1)
-        )
+        length = self._capped_norm(plan.method) if isinstance(plan.method, Marina) else self._recent_norm()
+        # An independent mask will lengthen what it forges.
+        shortening = math.sqrt(codec.k / codec.d) if isinstance(codec, Sparse) and not codec.shared else 1
+        return plan.method.clip * length * shortening
+
+    def _capped_norm(self, method: Marina) -> float:
+        """‖g‖, or if less, what it was first seen to be after the last full round."""
+        assert self.update.point.g is not None
+        length = cap = norm(self.update.point.g)
+        for contexts in map(self._contexts, self.intel.until(self.update.task.round)) if method.cap_radius else ():
+            if contexts and contexts[0].full:
+                return min(length, cap)
+            cap = contexts[0].g_norm if contexts else cap
+        return length
+
+    def _recent_norm(self) -> float:
+        """The median of the last cohorts' median norms; with no past, this one's."""
+        past = self.intel.until(self.update.task.round)
+        medians = (self._median_norm(notes) for notes in past if not any(c.full for c in self._contexts(notes)))
+        now, *before = islice((median for median in medians if median is not None), NORM_WINDOW + 1)
+        return statistics.median_low(before or [now])
 
     def _median_norm(self, notes: list[Note]) -> float | None:
         """Knowing all, it counts its accomplices as the shortest, so that it errs toward a small radius."""

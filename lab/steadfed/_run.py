@@ -64,9 +64,7 @@ def run(
     if transport == "inprocess":
         check_needs_no_network(setup)
     if resume:
-        if not RunFolder.exists(folder):
-            raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
-        check_resumable(setup, folder)
+        check_resumable(setup, folder, started=RunFolder.exists(folder))
     else:
         _create(setup, folder)
     _announce(setup)
@@ -108,8 +106,8 @@ def record_experiment(setup: Setup, folder: Path) -> None:
     storage.write_file(folder / "experiment.yaml", to_yaml(setup.experiment.plain()))
 
 
-def check_resumable(setup: Setup, folder: Path) -> None:
-    if not (folder / "experiment.yaml").exists():
+def check_resumable(setup: Setup, folder: Path, *, started: bool = True) -> None:
+    if not started or not (folder / "experiment.yaml").exists():
         raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
     old, new = (Document.read(folder / "experiment.yaml").validate(Experiment).plain(), setup.experiment.plain())
     for key in ("path", "test_path"):  # the data may move, as long as it stays the same

@@ -20,6 +20,7 @@ from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.method import RandK
 from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire.framing import Task
+from steadfed_core.wire.kinds import is_full
 from steadfed_server import cohorts, methods, progress
 from steadfed_server.downlink import Downlink
 from steadfed_server.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
@@ -99,7 +100,7 @@ class Coordinator:
     def _train(self, number: int, traffic: Traffic) -> Generator[Exchange, None, Record]:
         federation, state = self.federation, self.progress.state
         kind = methods.next_kind(federation, state, generator(self._secret, "coin", number).random())
-        stage = methods.stage_of(federation, kind)
+        stage = methods.sampling_stage(federation, kind)
         cohort = cohorts.sample(federation, kind, generator(self._secret, "cohort", number))
         seeds = {name: self._mask_seed(number, kind, name) for name in cohort}
         codecs = {name: codec_for(self.plan, self.d, kind, seed) for name, seed in seeds.items()}
@@ -151,7 +152,7 @@ class Coordinator:
         }
 
     def _mask_seed(self, number: int, kind: pb.Kind, name: str) -> int:
-        if not isinstance(self.federation.compression, RandK) or kind in (pb.OPENING, pb.FULL):
+        if not isinstance(self.federation.compression, RandK) or is_full(kind):
             return 0
         return derive_seed(self._secret, "mask", number, "" if self.plan.shared_mask else name)
 

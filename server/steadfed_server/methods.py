@@ -20,6 +20,7 @@ from steadfed_core.settings.federation import Federation, Stage
 from steadfed_core.settings.method import NORM_WINDOW, Marina, NoCompression, RandK
 from steadfed_core.vectors import clip_rows_, descend, norm, row_norms
 from steadfed_core.wire import federation_pb2 as pb
+from steadfed_core.wire.kinds import is_full
 
 _ABSURD_WEIGHT = 1e8
 _ABSURD_AGGREGATE = 1e15
@@ -59,8 +60,9 @@ def next_kind(federation: Federation, state: State, coin: float) -> pb.Kind:
     return pb.OPENING if opens else pb.MOMENTUM
 
 
-def stage_of(federation: Federation, kind: pb.Kind) -> Stage:
-    return federation.full_stage() if kind in (pb.OPENING, pb.FULL) else federation.usual_stage()
+def sampling_stage(federation: Federation, kind: pb.Kind) -> Stage:
+    """Sets the round's quorum. Over the roster, another stage's defence aggregates it."""
+    return federation.full_stage() if is_full(kind) else federation.usual_stage()
 
 
 def _radius(federation: Federation, state: State) -> float | None:
@@ -88,7 +90,7 @@ def advance(
 
     Under a shared mask the rows hold only the masked coordinates.
     """
-    replies, stage = vectors[:count], federation.aggregating_stage(full_round=kind in (pb.OPENING, pb.FULL))
+    replies, stage = vectors[:count], federation.aggregating_stage(full_round=is_full(kind))
     compressed = not isinstance(federation.compression, NoCompression)
     radius = _radius(federation, state) if kind in (pb.MOMENTUM, pb.DIFFERENCE) else None
     around_g = kind == pb.MOMENTUM and radius is not None and not compressed

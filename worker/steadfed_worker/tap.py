@@ -9,9 +9,9 @@ import grpc
 
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import norm, to_bytes
-from steadfed_core.wire import federation_pb2 as pb
 from steadfed_core.wire import tap_pb2
 from steadfed_core.wire.framing import Buffer, frames
+from steadfed_core.wire.kinds import is_full
 from steadfed_core.wire.options import Address, client_options
 from steadfed_core.wire.streams import STREAM_ERRORS, TAP
 from steadfed_worker.client import Client, Update
@@ -32,7 +32,7 @@ class Context:
     def of(cls, update: Update, plan: Plan) -> "Context":
         point, task = update.point, update.task
         return cls(
-            task.kind in (pb.OPENING, pb.FULL),
+            is_full(task.kind),
             task.model.version,
             norm(update.as_decoded),
             0.0 if point.g is None else norm(point.g),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steadfed_core.defences.cloud import Cloud
+from steadfed_core.defences.cloud import Cloud, Matrix
 
 
 def nnm(cloud: Cloud, f: int) -> Cloud:
@@ -29,16 +29,13 @@ def arc(cloud: Cloud, f: int) -> Cloud:
 
     Source: Allouah, Guerraoui, Gupta, Jellouli, Rizk and Stephan, ICLR 2025.
     """
-    n = len(cloud)
-    return static_clip(cloud, np.sort(cloud.distances_to(cloud.basis.origin))[n - 1 - 2 * f * (n - f) // n])
+    n, norms = len(cloud), _norms(cloud)
+    return _clipped(cloud, norms, np.sort(norms)[n - 1 - 2 * f * (n - f) // n])
 
 
 def static_clip(cloud: Cloud, radius: float) -> Cloud:
     """Shorten the points that are longer than `radius`."""
-    origin = cloud.basis.origin
-    norms = cloud.distances_to(origin)
-    factors = np.divide(radius, norms, out=np.ones(len(cloud)), where=norms > radius)[:, None]
-    return cloud.moved_to(factors * cloud.weights + (1 - factors) * origin)
+    return _clipped(cloud, _norms(cloud), radius)
 
 
 def equalize(cloud: Cloud) -> Cloud:
@@ -48,9 +45,19 @@ def equalize(cloud: Cloud) -> Cloud:
     them than they are to one another, and `nnm` keeps it whichever way it points. At one length, nearest means
     most alike in direction.
     """
-    origin = cloud.basis.origin
-    norms = cloud.distances_to(origin)
+    norms = _norms(cloud)
     length = np.sort(norms)[(len(cloud) - 1) // 2]
     # A point too short to have a direction that rounding has left intact becomes the origin.
-    factors = np.divide(length, norms, out=np.zeros(len(cloud)), where=norms > 1e-6 * length)[:, None]
-    return cloud.moved_to(factors * cloud.weights + (1 - factors) * origin)
+    return _scaled(cloud, np.divide(length, norms, out=np.zeros(len(cloud)), where=norms > 1e-6 * length))
+
+
+def _norms(cloud: Cloud) -> Matrix:
+    return cloud.distances_to(cloud.basis.origin)
+
+
+def _clipped(cloud: Cloud, norms: Matrix, radius: float) -> Cloud:
+    return _scaled(cloud, np.divide(radius, norms, out=np.ones(len(cloud)), where=norms > radius))
+
+
+def _scaled(cloud: Cloud, factors: Matrix) -> Cloud:
+    return cloud.moved_to(factors[:, None] * cloud.weights + (1 - factors[:, None]) * cloud.basis.origin)

@@ -1,15 +1,12 @@
 """One self-contained page about a run, or several."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
-
-from steadfed._formats import format_bytes, format_metric
+from steadfed._formats import format_bytes
+from steadfed._pages import write_page
 from steadfed._report import charts
 from steadfed._report.runs import Run
-from steadfed_core import storage
 from steadfed_core.settings.defence import describe
 
 _AXES = {"round": "rounds", "seconds": "seconds", "megabytes": "MB, up and down"}
@@ -23,18 +20,16 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         for folder, name in zip(folders, names, strict=True)
     ]
     metrics = {run.federation.data.metric for run in runs}
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    page = environment.from_string((files(__name__) / "report.html").read_text(encoding="utf-8")).render(
+    write_page(
+        out,
+        "_report/report.html",
         runs=runs,
         curves={metric: _curves(runs, metric) for metric in sorted(metrics)},
         box=charts,
         controls=_CONTROLS,
         describe=describe,
-        show=format_metric,
         show_bytes=format_bytes,
-        version=storage.FORMAT,
     )
-    storage.write_file(out, page)
 
 
 def _curves(runs: Sequence[Run], metric: str) -> list[charts.Chart]:

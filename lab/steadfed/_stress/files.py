@@ -1,18 +1,16 @@
 """What a stress test leaves in its folder."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
-
-from steadfed._formats import format_metric
+from steadfed._pages import write_page
 from steadfed._stress.findings import Finding, Score
 from steadfed._stress.grid import Cell, format_share
 from steadfed._trials import Outcome
 from steadfed._use.outputs import write_csv
 from steadfed_core import storage
 
+_COLOUR_STEPS = (0.2, 0.5, 1, 2, 5)  # of the tolerance
 _CELL_COLUMNS = ("defence", "attack", "knowledge", "share", "attackers", "seed")
 _OUTCOME_COLUMNS = ("mean", "worst", "train_loss", "backdoor_success", "diverged", "failed_rounds", "bytes", "seconds")
 
@@ -26,37 +24,34 @@ def write_cells(folder: Path, cells: Sequence[Cell], outcomes: Sequence[Outcome]
 
 
 def write_findings(folder: Path, title: str, findings: Sequence[Finding], local_only: Score | None) -> None:
-    calm, leads = (
-        findings[0].calm,
-        [
-            {
-                "defence": each.defence,
-                "worst_case": each.worst.mean,
-                "worst_attack": each.worst.attack,
-                "worst_share": each.worst.share,
-                "breaks_at": each.breaks_at,
-                "no_attack": each.calm.mean,
-                "backdoor_success": each.backdoor_success,
-            }
-            for each in findings
-        ],
-    )
+    calm = findings[0].calm
+    leads = [
+        {
+            "defence": each.defence,
+            "worst_case": each.worst.mean,
+            "worst_attack": each.worst.attack,
+            "worst_share": each.worst.share,
+            "breaks_at": each.breaks_at,
+            "no_attack": each.calm.mean,
+            "backdoor_success": each.backdoor_success,
+        }
+        for each in findings
+    ]
     write_csv(folder / "worst.csv", [list(leads[0]), *(list(lead.values()) for lead in leads)])
     facts = {"metric": calm.metric, "tolerance": findings[0].tolerance, "local_only": local_only and local_only.mean}
     storage.write_json(folder / "summary.json", facts | {"defences": leads})
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    page = environment.from_string((files(__package__) / "heatmap.html").read_text(encoding="utf-8")).render(
+    write_page(
+        folder / "heatmap.html",
+        "_stress/heatmap.html",
         title=title,
         findings=findings,
         calm=calm,
         local_only=local_only,
         attacks=_by_harm(findings),
         colour=_colour,
-        show=format_metric,
+        steps=_COLOUR_STEPS,
         percent=format_share,
-        version=storage.FORMAT,
     )
-    storage.write_file(folder / "heatmap.html", page)
 
 
 def _by_harm(findings: Sequence[Finding]) -> list[str]:
@@ -66,4 +61,4 @@ def _by_harm(findings: Sequence[Finding]) -> list[str]:
 
 def _colour(finding: Finding, score: Score) -> int:
     """From 0, harmless, to 5. A broken cell has 3 or more."""
-    return sum(finding.loss(score) > finding.tolerance * step for step in (0.2, 0.5, 1, 2, 5))
+    return sum(finding.loss(score) > finding.tolerance * step for step in _COLOUR_STEPS)
