@@ -108,6 +108,21 @@ def test_the_docker_transport_trains_like_the_others_and_cleans_up(tmp_path, mon
     assert {path.stat().st_uid for path in (tmp_path / "docker").rglob("*")} == {os.getuid()}
 
 
+def test_stress_runs_its_cells_in_containers_after_one_attempt_at_the_image(tmp_path, processes, base):
+    file, before = write_yaml(tmp_path / "e.yaml", small()), ours("container")
+    stress = ("stress", file, "--transport", "docker", "--processes", 1, "--jobs", 2, "--out", "out", "--resume")
+    stress += ("--attacks", "ipm", "--shares", 0.2)
+    output = processes.start(*stress, env=os.environ | {"BASE_IMAGE": "Not A Tag"}).wait(1)
+    assert output.count("building the image") == 1
+    assert "cells over" not in output
+
+    processes.start(*stress, env=os.environ | {"BASE_IMAGE": base}).wait(seconds=600)
+    (found,) = summary(tmp_path / "out")["defences"]
+    here = run_small(tmp_path / "here", {"byzantine": [{"clients": 1, "knowledge": "all", "attack": "ipm"}]})
+    assert found["worst_case"] == pytest.approx(here.summary["metric"]["mean"], abs=0.01)
+    assert ours("container") <= before
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_container_outlives_the_launcher(tmp_path, processes, base, number):
     containers, networks = ours("container"), ours("network")

@@ -48,6 +48,7 @@ def stress(
 ) -> None:
     """Try hard to break a set-up, and report each defence's worst case."""
     from steadfed._cli import stress_display as display
+    from steadfed._cli.display import notes
     from steadfed._launch import check_launch
     from steadfed._run import default_folder, load_setup
     from steadfed._stress import files, findings, grid, open_folder
@@ -84,6 +85,11 @@ def stress(
 
     with Trials(folder / "cells", jobs, ray) as trials:
         open_folder(folder, setup, resume=resume)
+        if way == "docker" and ray is None:
+            from steadfed._launch.containers import build_image
+
+            with notes():
+                build_image(device.value)
         with display.watching(wanted, trials, metric, folder) as on_done:
             outcomes = trials.run(wanted, on_done)
     outcomes, alone = outcomes[: len(cells)], outcomes[len(cells) :]

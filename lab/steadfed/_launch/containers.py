@@ -80,24 +80,40 @@ class _Container:
         self._input.close()
 
 
-def launch(setup: Setup, out: Path, scratch: Path, device: str, processes: int | None) -> None:
+@contextlib.contextmanager
+def _engine() -> Iterator[docker.DockerClient]:
     try:
-        with contextlib.closing(connect()) as engine, contextlib.ExitStack() as stack:
-            cuda = device == "cuda" or (device == "auto" and "nvidia" in engine.info().get("Runtimes", {}))
-            image, roles = ensure_image(engine, cuda=cuda), _roles(setup, out, scratch, device, processes)
-            user = stack.enter_context(_lent_to_containers(out, scratch))
-            name = f"steadfed-{secrets.token_hex(6)}"
-            # Networks of launchers that were killed outright; those in use are spared.
-            engine.networks.prune({"label": LABEL, "until": "10m"})
-            stack.callback(engine.networks.create(name, internal=True, labels={LABEL: name}).remove)
-            supervisor = stack.enter_context(Supervisor())
-            for role in roles:
-                identifier = _create(engine.api, role, image, name, user, setup.federation.threads, cuda=cuda)
-                supervisor.watch(role.role, _Container(engine.api, identifier))
-                engine.api.start(identifier)
-            supervisor.wait()
+        with contextlib.closing(connect()) as engine:
+            yield engine
     except docker.errors.APIError as error:
         raise RunError(f"the Docker engine refused: {error.explanation}") from None
+
+
+def _uses_cuda(engine: docker.DockerClient, device: str) -> bool:
+    return device == "cuda" or (device == "auto" and "nvidia" in engine.info().get("Runtimes", {}))
+
+
+def build_image(device: str) -> None:
+    """Before launches that start together, which would otherwise each build it."""
+    with _engine() as engine:
+        ensure_image(engine, cuda=_uses_cuda(engine, device))
+
+
+def launch(setup: Setup, out: Path, scratch: Path, device: str, processes: int | None) -> None:
+    with _engine() as engine, contextlib.ExitStack() as stack:
+        cuda = _uses_cuda(engine, device)
+        image, roles = ensure_image(engine, cuda=cuda), _roles(setup, out, scratch, device, processes)
+        user = stack.enter_context(_lent_to_containers(out, scratch))
+        name = f"steadfed-{secrets.token_hex(6)}"
+        # Networks of launchers that were killed outright; those in use are spared.
+        engine.networks.prune({"label": LABEL, "until": "10m"})
+        stack.callback(engine.networks.create(name, internal=True, labels={LABEL: name}).remove)
+        supervisor = stack.enter_context(Supervisor())
+        for role in roles:
+            identifier = _create(engine.api, role, image, name, user, setup.federation.threads, cuda=cuda)
+            supervisor.watch(role.role, _Container(engine.api, identifier))
+            engine.api.start(identifier)
+        supervisor.wait()
 
 
 def _roles(setup: Setup, out: Path, scratch: Path, device: str, processes: int | None) -> list[_Role]:
