@@ -1,5 +1,6 @@
 """Malinovsky, Richtárik, Horváth and Gorbunov, NeurIPS 2024: Just Clip Gradient Differences."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +12,12 @@ A9A_ROWS = 32561
 BATCH = 32
 GOAL = 1e-6
 NO_CLIP: Settings = {"method.clip": None}
-EVERYONE: Settings = NO_CLIP | {"cohort.size": 20, "defence.f": 5, "defence.pre": []}
+OVER_ROSTER: Settings = NO_CLIP | {"defence.over": "roster"}
+SAMPLING: dict[str, Settings] = {
+    "cohorts of 4, and 11 in full rounds": {"cohort.full_size": 11},
+    "cohorts of 4, and everyone in full rounds": {},
+    "everyone, unclipped": NO_CLIP | {"cohort.size": 20, "defence.f": 5, "defence.pre": []},
+}
 ATTACKS: dict[str, Settings] = {
     "no attack": {"byzantine": []},
     "sign_flip": {ATTACK: "sign_flip"},
@@ -26,13 +32,28 @@ def _gaps(outcomes: Sequence[Outcome], position: int = -1) -> str:
     return ", ".join("diverged" if loss is None else f"{loss - A9A_OPTIMUM:.1e}" for loss in losses)
 
 
-def _passes_to_goal(outcome: Outcome) -> str:
+def _passes_to_goal(outcome: Outcome) -> float:
     """Single-row gradients of all clients, over the data's size. A difference takes two for each row."""
     for mark in outcome.curve:
         if mark.train_loss is not None and mark.train_loss - A9A_OPTIMUM < GOAL:
             differences = mark.replies.get("difference", 0)
-            return f"{sum(mark.replies.values()) - differences + differences * 2 * BATCH / A9A_ROWS:.0f}"
-    return "not reached"
+            return sum(mark.replies.values()) - differences + differences * 2 * BATCH / A9A_ROWS
+    return math.inf
+
+
+def _sampled_or_not(study: Study) -> None:
+    """Every way of sampling gets the same grid and rounds. The goal is a training loss, so no rows are held out."""
+    study, rows = replace(study, base={"evaluate_every": 25, "rounds": 2000}), []
+    grid = [{"method.lr": lr, "method.p": p} for lr in (0.5, 1.0) for p in (0.05, 0.01, 0.002)]
+    for name, sampling in SAMPLING.items():
+        passes = [list(map(_passes_to_goal, each)) for each in study.measure([sampling | point for point in grid])]
+        rows.append([name, *(spread(each, ".0f") if max(each) < math.inf else _missed(each) for each in passes)])
+    header = [f"`lr` {point['method.lr']}, `p` {point['method.p']}" for point in grid]
+    table(f"a9a: passes over the data until f − f* < {GOAL}", ["", *header], rows)
+
+
+def _missed(passes: Sequence[float]) -> str:
+    return f"missed on {passes.count(math.inf)}"
 
 
 def a9a(study: Study, _full: bool) -> None:
@@ -42,18 +63,7 @@ def a9a(study: Study, _full: bool) -> None:
     rows = [[name, *(_gaps(each, mark) for mark in range(3))] for name, each in zip(cases, found, strict=True)]
     table("a9a under shift_back: f − f*, by seed", header, rows)
 
-    # Of lr in {0.5, 1} and p in {0.05, 0.01, 0.002}, best on seed 0. Everyone at lr 1 was tried only at this p.
-    tuned = {"evaluate_every": 25, "method.lr": 1.0, "method.p": 0.01}
-    small = tuned | {"cohort.full_size": 11, "rounds": 2000}
-    cases = {
-        "everyone, unclipped": tuned | EVERYONE | {"rounds": 800},
-        "cohorts of 4, and everyone in full rounds": tuned | {"rounds": 2000},
-        "cohorts of 4, and 11 in full rounds": small,
-        "the same with lr = 0.5": small | {"method.lr": 0.5},
-    }
-    found = study.measure(list(cases.values()))
-    rows = [[name, ", ".join(map(_passes_to_goal, each))] for name, each in zip(cases, found, strict=True)]
-    table("a9a, sampled and not, by seed", ["", f"passes over the data until f − f* < {GOAL}"], rows)
+    _sampled_or_not(study)
 
     paper, alphas = {"method.lr": 0.1, "method.cap_radius": False, "rounds": 1000, "evaluate_every": 500}, (0.1, 1, 10)
     found = study.measure([paper | {"method.clip": alpha / 10} for alpha in alphas])
@@ -68,9 +78,10 @@ def _four_attacks(study: Study, full: bool) -> None:
         for name, fixed, start in (
             ("clipping", {}, {"method.lr": 0.1, "method.clip": 1.0}),
             ("no clipping", NO_CLIP, {"method.lr": 0.1}),
+            ("over the roster", OVER_ROSTER, {"method.lr": 0.1}),
         ):
-            # Without clipping nothing survives shift_back, so that is no place to tune it.
-            tune_on = [ATTACKS["sign_flip"], *([] if fixed else [ATTACKS["shift_back"]])]
+            # An unclipped cohort never survives shift_back, so that is no place to tune it.
+            tune_on = [ATTACKS["sign_flip"], *([] if fixed == NO_CLIP else [ATTACKS["shift_back"]])]
             chosen = study.climb(fixed | {RULE: rule}, start, under=tune_on)
             found = study.measure([fixed | {RULE: rule} | chosen | attack for attack in ATTACKS.values()])
             rows.append([f"{rule}, {name}", *map(percent, found), show(chosen)])
@@ -85,5 +96,5 @@ def mnist(study: Study, full: bool) -> None:
 
 
 def cifar(study: Study, full: bool) -> None:
-    small = {"model.backbone": {"kind": "mnist_cnn", "channels": [8, 16], "widths": [64]}, "rounds": 200}
+    small = {"model.backbone": {"kind": "mnist_cnn", "channels": [8, 16], "widths": [64]}}
     _four_attacks(replace(study, name="cifar-clip", base={"rounds": 5000} if full else small), full)

@@ -46,12 +46,12 @@ def _as_published(study: Study, models: dict[str, Settings], form: Format) -> No
 def _tuned(study: Study, starts: dict[str, tuple[Settings, Settings]], form: Format, by: str) -> dict[str, Settings]:
     """`starts` has each model's fixed settings, and where the search for its others begins."""
     rows, models = [], {}
-    cells = {"trimmed mean, alie": TUNE_ON} if study.name == "cifar-heads" and study.base else TUNED_CELLS
     for name, (model, start) in starts.items():
         chosen = study.climb(model | TUNE_ON, start, by=by)
         models[name] = model | chosen
-        rows.append([name, *map(form, study.measure([models[name] | c for c in cells.values()])), show(chosen)])
-    table(f"{study.name}, tuned on validation rows", ["", *cells, "chosen"], rows)
+        found = study.measure([models[name] | cell for cell in TUNED_CELLS.values()])
+        rows.append([name, *map(form, found), show(chosen)])
+    table(f"{study.name}, tuned on validation rows", ["", *TUNED_CELLS, "chosen"], rows)
     return models
 
 
@@ -74,12 +74,6 @@ def school(study: Study, full: bool) -> None:
     _controls(study, rate | ({} if full else {"rounds": 200}), relative)
 
 
-def _classifiers(study: Study, starts: dict[str, tuple[Settings, Settings]]) -> None:
-    _as_published(study, CLASSIFIERS, percent)
-    models = _tuned(study, starts, percent, "accuracy")
-    _controls(study, models["common model"] | {"method.lr": models["common model"]["method.lr"] / 3}, percent)
-
-
 _CLASSIFIER_STARTS = {
     "common model": (COMMON, {"method.lr": 0.81}),
     "heads, cross-entropy": ({"model.head.steps": 10}, {"method.lr": 0.27, "model.head.lr": 0.03}),
@@ -87,26 +81,33 @@ _CLASSIFIER_STARTS = {
 }
 
 
+def _classifiers(study: Study) -> None:
+    _as_published(study, CLASSIFIERS, percent)
+    models = _tuned(study, _CLASSIFIER_STARTS, percent, "accuracy")
+    _controls(study, models["common model"] | {"method.lr": models["common model"]["method.lr"] / 3}, percent)
+
+
 def cifar(study: Study, full: bool) -> None:
-    starts = {name: start for name, start in _CLASSIFIER_STARTS.items() if full or name != "heads, squared"}
-    _classifiers(replace(study, name="cifar-heads", base={} if full else SMALL_CIFAR), starts)
+    _classifiers(replace(study, name="cifar-heads", base={} if full else SMALL_CIFAR))
 
 
 def writers(study: Study, full: bool) -> None:
-    _classifiers(replace(study, name="writers", base={} if full else SMALL_WRITERS), _CLASSIFIER_STARTS)
+    study = replace(study, name="writers", base={} if full else SMALL_WRITERS)
+    _classifiers(study)
+    (brief,) = study.measure([TUNE_ON | {"model.head.steps": 10}])
+    table("writers at the paper's rates", ["", "trimmed mean, alie"], [["heads of 10 steps", percent(brief)]])
 
 
 def honest_count(study: Study, full: bool) -> None:
     """Figure 1. At the paper's rates one step a round learns too little to show anything, so these are tuned."""
     study = replace(study, name="writers", base={} if full else SMALL_WRITERS)
     counts, rows = (10, 20, 50), []
-    for name in ("common model", "heads, cross-entropy"):
-        model, start = _CLASSIFIER_STARTS[name]
+    for name, (model, start) in _CLASSIFIER_STARTS.items():
         model = model | study.climb(model | TUNE_ON, start)
         calm = {"byzantine": [], "defence": {"aggregator": "mean"}}
         calm["cohort.groups"] = {"default": counts[-1]}
         rows.append([name, "no attack", "", "", percent(study.measure([model | calm])[0])])
-        for cell in ("Krum, mimic", "trimmed mean, mimic") if full else ("trimmed mean, mimic",):
+        for cell in ("Krum, mimic", "trimmed mean, mimic"):
             cases = [model | CELLS[cell] | {"cohort.groups.default": str(count)} for count in counts]
             rows.append([name, cell, *map(percent, study.measure(cases))])
     table("writers by the honest clients in a round, beside 5 attackers", ["", "", *counts], rows)

@@ -10,9 +10,13 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+import clipping
 import fetch
+import main
+from steadfed._experiment.settings import read_experiment
 from steadfed._run import load_setup
 from steadfed._trials import Outcome
+from steadfed._trials.trial import Mark
 from study import Study
 
 EXPERIMENTS = sorted(path.stem for path in (Path(fetch.__file__).parent / "experiments").glob("*.yaml"))
@@ -22,6 +26,32 @@ EXPERIMENTS = sorted(path.stem for path in (Path(fetch.__file__).parent / "exper
 def test_the_papers_settings_fit_the_data(shared, name):
     setup = load_setup(Study(None, shared / "data", "cpu", name).trial({}).experiment, {})
     assert len(setup.strategies) == 5
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("part", main.PARTS)
+def test_every_part_asks_for_valid_experiments_and_prints_whole_tables(tmp_path, capsys, part, full):
+    class Checker:
+        def run(self, trials, _on_done):
+            for trial in trials:
+                read_experiment(trial.experiment, {})
+            curve = [Mark(round=n, train_loss=0.0, replies={"full": n}) for n in (1, 2, 3)]
+            return [Outcome(mean=0.5, train_loss=0.0, curve=curve) for _ in trials]
+
+    for name in ("mnist.npz", "cifar10.npz", "school.csv", "a9a.libsvm.gz", "a9a_test.libsvm.gz"):
+        (tmp_path / name).touch()
+    main.PARTS[part](Study(Checker(), tmp_path, "cpu"), full)
+    tables = [block.splitlines() for block in capsys.readouterr().out.split("\n\n") if block.startswith("|")]
+    assert tables
+    assert all(len(lines) > 2 and len({line.count("|") for line in lines}) == 1 for lines in tables)
+
+
+def test_work_is_counted_in_passes_over_the_data():
+    far, near = clipping.A9A_OPTIMUM + 2e-6, clipping.A9A_OPTIMUM + 5e-7
+    replies = {"opening": 20, "full": 40, "difference": 32561}  # a difference is two gradients on 32 of 32,561 rows
+    curve = [Mark(round=1, train_loss=far, replies={"opening": 20}), Mark(round=2, train_loss=near, replies=replies)]
+    assert clipping._passes_to_goal(Outcome(curve=curve)) == 60 + 64
+    assert clipping._passes_to_goal(Outcome(curve=curve[:1])) == math.inf
 
 
 def test_tuning_finds_the_peak_and_sees_only_validation_rows(tmp_path):
