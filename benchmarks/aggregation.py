@@ -50,18 +50,18 @@ def main(device: str) -> None:
     peers = result_of(script("peers/aggregation.py", N, D, F, device, *CASES, python=PEERS))
     floor = best_seconds(lambda: float(vectors.mean(dim=0)[0]), 30)
     header = ["rule", "ms", "faster peer, ms", "speed-up", "× torch.mean", "extra MB", "relative error"]
-    table(f"Aggregation of {N} × {D:,} on {device}, f = {F}; torch.mean takes {1000 * floor:.1f} ms", header)
+    table(f"Aggregation of {N} × {D:,} on {device}, f = {F}; torch.mean takes {1000 * floor:.2f} ms", header)
     for case in CASES:
         seconds, (peer, theirs) = best_seconds(partial(ours, vectors, case), 15), peers[case]
         exact = ours(vectors.double(), case)
         error = float((ours(vectors, case) - exact).norm() / exact.norm())
         ratios = f"{theirs / seconds:.1f}×", f"{seconds / floor:.1f}"
         row(
-            case, f"{1000 * seconds:.0f}", f"{peer} {1000 * theirs:.0f}", *ratios, f"{memory[case]:.0f}", f"{error:.0e}"
+            case, f"{1000 * seconds:.1f}", f"{peer} {1000 * theirs:.1f}", *ratios, f"{memory[case]:.0f}", f"{error:.0e}"
         )
 
     sizes = [55_000, 550_000, 2_200_000]
     table("nnm+trimmed_mean by size, in ms, with f a tenth", ["cohort", *(f"d = {d:,}" for d in sizes)])
     for n in (10, 55, 200):
         works = (partial(ours, torch.randn(n, d, device=device), "nnm+trimmed_mean", n // 10) for d in sizes)
-        row(n, *(f"{1000 * best_seconds(work, 2):.0f}" for work in works))
+        row(n, *(f"{1000 * best_seconds(work, 2):.1f}" for work in works))

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.server.strategy import aggregate as flower
 
 # ByzFL's package imports torchvision and plotting libraries, which its aggregators do not use.
 sys.modules["byzfl"] = module_from_spec(find_spec("byzfl"))
@@ -30,15 +29,21 @@ def seconds(work: Callable[[], Any]) -> float:
     return min(times)
 
 
-def main(n: int, d: int, f: int, device: str, cases: list[str]) -> None:
-    array = np.random.default_rng(0).standard_normal((n, d), dtype=np.float32)
-    results = [([vector], 1) for vector in array]
-    flowers = {
+def flower_rules(array: np.ndarray, f: int) -> dict[str, Callable[[], Any]]:
+    from flwr.server.strategy import aggregate as flower
+
+    n, results = len(array), [([vector], 1) for vector in array]
+    return {
         "median": partial(flower.aggregate_median, results),
         "trimmed_mean": partial(flower.aggregate_trimmed_avg, results, (f + 0.5) / n),
         "krum": partial(flower.aggregate_krum, results, f, 0),
         "multi_krum": partial(flower.aggregate_krum, results, f, n - f),
     }
+
+
+def main(n: int, d: int, f: int, device: str, cases: list[str]) -> None:
+    array = np.random.default_rng(0).standard_normal((n, d), dtype=np.float32)
+    flowers = flower_rules(array, f) if device == "cpu" else {}  # Flower aggregates only in NumPy
     rules = {
         "median": byzfl.Median,
         "trimmed_mean": partial(byzfl.TrMean, f),
