@@ -5,17 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from steadfed_core import events
-from steadfed_core.devices import choose_device
-from steadfed_core.runtime import run_loop
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import from_bytes
-from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import Reply, Task
-from steadfed_core.wire.options import KEEPALIVE_SECONDS, Address
-from steadfed_worker.connection import Connection, Responder
-from steadfed_worker.dialer import Dialling
+from steadfed_runtime import events
+from steadfed_runtime.devices import choose_device
+from steadfed_runtime.process import run_loop
+from steadfed_runtime.wire import federation_pb2 as pb
+from steadfed_runtime.wire.framing import Reply, Task
+from steadfed_runtime.wire.options import KEEPALIVE_SECONDS, Address
 from steadfed_worker.site import Site
+from steadfed_worker.transport.connection import Connection, Responder
+from steadfed_worker.transport.dialer import Dialling
 
 
 async def main(address: Address, clients: int, d: int) -> None:

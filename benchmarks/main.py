@@ -8,8 +8,8 @@ import aggregation
 import experiments
 import rounds
 from common import SHARED, best_seconds
-from steadfed_core import events
-from steadfed_core.devices import choose_device
+from steadfed_runtime import events
+from steadfed_runtime.devices import choose_device
 
 
 def start_up(_device: str) -> None:

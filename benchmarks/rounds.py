@@ -16,10 +16,10 @@ import numpy as np
 
 from common import PEERS, peak_bytes, result_of, row, script, table
 from steadfed._launch.processes import reserved_port
-from steadfed._roles import ServerJob
+from steadfed._launch.roles import ServerJob
 from steadfed_core.settings.federation import Federation
-from steadfed_core.wire.options import Address
-from steadfed_server.folder import ROUNDS, read_log
+from steadfed_runtime.wire.options import Address
+from steadfed_server.store.run_folder import ROUNDS, read_log
 
 
 @contextlib.contextmanager

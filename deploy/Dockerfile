@@ -15,7 +15,7 @@ RUN [ -e /opt/environment/torch-$TORCH ] || { \
 FROM dependencies
 ENV PATH=/opt/environment/bin:/usr/local/bin:/usr/bin:/bin PYTHONPATH=/opt/steadfed PYTHONUNBUFFERED=1 \
     HOME=/tmp USER=steadfed MALLOC_ARENA_MAX=4
-COPY core server worker byzantine lab /opt/steadfed/
+COPY core runtime server worker byzantine lab /opt/steadfed/
 RUN python -m compileall -q /opt/steadfed && \
     printf '#!/bin/sh\nexec python -P -m steadfed "$@"\n' >/opt/environment/bin/steadfed && \
     printf '#!/bin/sh\nexec python -c "%s"\n' \

@@ -10,7 +10,7 @@ from typing import Any
 
 from steadfed import InputError
 from steadfed._trials import Outcome, Trial, Trials
-from steadfed_core.settings.document import Document
+from steadfed_runtime.documents import Document
 
 Settings = dict[str, Any]  # values by dotted key
 

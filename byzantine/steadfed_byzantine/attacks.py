@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfed_core.defences.cloud import Cloud
+from steadfed_core.defences.points import PointSet
 from steadfed_core.defences.rules import krum_scores
 from steadfed_core.vectors import column_blocks, row_norms
 
@@ -63,7 +63,7 @@ def min_max(honest: Tensor, mean: Tensor, direction: Tensor) -> Tensor:
     Each vector bounds γ by a quadratic. Source, as for `min_sum`: Shejwalkar and Houmansadr, NDSS 2021.
     """
     p, offsets = unit(direction), mean - honest
-    along, slack = offsets @ p, float(Cloud.of(honest).squared_distances().max()) - offsets.square().sum(dim=1)
+    along, slack = offsets @ p, float(PointSet.of(honest).squared_distances().max()) - offsets.square().sum(dim=1)
     return mean - (along + (along.square() + slack).clamp(min=0).sqrt()).min() * p
 
 
@@ -86,7 +86,7 @@ def fang_krum(honest: Tensor, mean: Tensor, copies: int, f: int) -> Tensor:
     """−λ·sign(μ). λ is halved from the largest honest entry until Krum would pick it, or 17 times."""
     h, signs = len(honest), -mean.sign()
     distances = np.zeros((h + copies, h + copies))
-    distances[:h, :h] = Cloud.of(honest).squared_distances()
+    distances[:h, :h] = PointSet.of(honest).squared_distances()
     for halvings in range(18):
         forged = signs * math.ldexp(float(honest.abs().max()), -halvings)
         distances[:h, h:] = row_norms(honest, forged.to(honest.dtype)).square().cpu().numpy()[:, None]

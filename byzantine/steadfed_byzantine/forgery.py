@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from steadfed_byzantine import attacks
+from steadfed_byzantine.collusion.view import RoundView
 from steadfed_byzantine.settings import Adaptive, Alie, Bounded, Forgery, Ipm, MimicSearch, OwnMultiple, Rop
-from steadfed_byzantine.situation import Situation
 from steadfed_core.errors import InputError
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.vectors import norm
-from steadfed_core.wire import federation_pb2 as pb
+from steadfed_runtime.wire import federation_pb2 as pb
 
 # These use the attacker's own vector or draws. The rest are the same for all accomplices.
 INDIVIDUAL = ("noise", "scaling", "sign_flip", "fang_trim", "custom")
@@ -23,7 +23,7 @@ _FAR_OUTSIDE = 1000.0
 _SIGNS = {"both": (-1, 1), "positive": (1,), "negative": (-1,)}
 
 
-def forge(attack: Forgery, now: Situation, start: Tensor | None) -> Tensor:
+def forge(attack: Forgery, now: RoundView, start: Tensor | None) -> Tensor:
     """`start` is the initial model, for `shift_back`."""
     own, task = now.update.as_sent.double(), now.update.task
     match attack:
@@ -73,11 +73,11 @@ def forge(attack: Forgery, now: Situation, start: Tensor | None) -> Tensor:
             return now.masked(attacks.shift_back(point.x, start, now.client.plan.method.lr, g))
 
 
-def _own_generator(now: Situation) -> torch.Generator:
+def _own_generator(now: RoundView) -> torch.Generator:
     return torch.Generator().manual_seed(now.update.seed)
 
 
-def _adaptive(attack: Adaptive, now: Situation) -> Tensor:
+def _adaptive(attack: Adaptive, now: RoundView) -> Tensor:
     """Works on the honest vectors as the defence gets them, and moves its result farthest from their mean."""
     mean, deviation = attacks.moments(now.clipped_others)
 
@@ -89,7 +89,7 @@ def _adaptive(attack: Adaptive, now: Situation) -> Tensor:
     return forged(attacks.strongest(lambda s: float((now.outcome(forged(s)) - mean).norm()), _SIGNS[attack.sign]))
 
 
-def _inflate(now: Situation) -> Tensor:
+def _inflate(now: RoundView) -> Tensor:
     """Radii follow ‖g‖ or the replies' norms, so it lengthens both. Unclipped, it must also pass the rule."""
     ahead = now.reach * attacks.unit(now.heading)
     if now.radius is not None:
@@ -97,10 +97,10 @@ def _inflate(now: Situation) -> Tensor:
     return now.centre + ahead * attacks.strongest(lambda s: norm(now.centre + now.outcome(now.centre + s * ahead)), [1])
 
 
-def _best_victim(attack: MimicSearch, now: Situation) -> Tensor:
+def _best_victim(attack: MimicSearch, now: RoundView) -> Tensor:
     """Of the clients present, the one that lay farthest out in the warm-up; if none was seen then, today's."""
     scores = defaultdict[str, list[float]](list)
-    for notes in now.intel.first_rounds(attack.warmup, now.update.task.round):
+    for notes in now.observations.first_rounds(attack.warmup, now.update.task.round):
         if pool := now.pool(notes):
             for note, score in zip(pool, attacks.eccentricities(now.stack(pool)), strict=True):
                 scores[note.client].append(score)

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 import torch
 
-from steadfed_byzantine.attacker import Attacker, Cabal
-from steadfed_byzantine.board import Board
-from steadfed_byzantine.intel import Intel
-from steadfed_byzantine.rogue import Rogue
+from steadfed_byzantine.attacker import Attacker, Coalition
+from steadfed_byzantine.collusion.listener import TapListener
+from steadfed_byzantine.collusion.observations import Observations
+from steadfed_byzantine.protocol.attacker import ProtocolAttacker
 from steadfed_byzantine.settings import ProtocolAttack
-from steadfed_core.runtime import ComputeThread
 from steadfed_core.settings.plugin import Plugin
-from steadfed_core.wire.framing import Reply, Task
-from steadfed_core.wire.options import Address
-from steadfed_worker.client import Update
-from steadfed_worker.connection import Responder
-from steadfed_worker.dialer import Dialling
-from steadfed_worker.host import Host
+from steadfed_runtime.process import ComputeThread
+from steadfed_runtime.wire.framing import Reply, Task
+from steadfed_runtime.wire.options import Address
+from steadfed_worker.learning.client import Update
+from steadfed_worker.learning.resources import SharedResources
 from steadfed_worker.site import Disclosure, Site
-from steadfed_worker.tap import Note
-from steadfed_worker.workshop import Workshop
+from steadfed_worker.transport.connection import Responder
+from steadfed_worker.transport.dialer import Dialling
+from steadfed_worker.transport.host import Host
+from steadfed_worker.transport.tap import Note
 
 # Unless honest workers are tapped, nobody knows when the cohort is complete, so accomplices wait this long.
 _HUDDLE_SECONDS = 0.05
@@ -34,33 +34,33 @@ class AdversaryHost(Host):
         self,
         device: torch.device,
         backbone: Plugin | None,
-        cabal: Cabal,
+        coalition: Coalition,
         taps: Sequence[Address] = (),
         listen: Address | None = None,
         *,
         hears_everyone: bool = True,
     ) -> None:
         super().__init__(device, backbone, taps, Disclosure())
-        self._cabal, self._listen, self._hears_everyone = cabal, listen, hears_everyone
-        self._board = Board(cabal.intel)
+        self._coalition, self._listen, self._hears_everyone = coalition, listen, hears_everyone
+        self._listener = TapListener(coalition.observations)
 
     async def run(self, sites: Sequence[Site], dialling: Dialling) -> None:
-        async with self._board.listening(self._listen) if self._listen else contextlib.nullcontext():
+        async with self._listener.listening(self._listen) if self._listen else contextlib.nullcontext():
             await super().run(sites, dialling)
 
     async def take_part(self, site: Site, dialling: Dialling) -> None:
-        attack = self._cabal.strategies[site.name].attack
+        attack = self._coalition.strategies[site.name].attack
         if isinstance(attack, ProtocolAttack):
-            await Rogue(site, dialling, attack.kind, self._backbone, self.post).run()
+            await ProtocolAttacker(site, dialling, attack.kind, self._backbone, self.post).run()
         else:
             await super().take_part(site, dialling)
 
     def post(self, note: Note) -> None:
-        self._board.post(note)
+        self._listener.post(note)
         super().post(note)
 
-    def responder(self, site: Site, workshop: Workshop, thread: ComputeThread) -> Responder:
-        attacker = Attacker(site, workshop, self._cabal)
+    def responder(self, site: Site, resources: SharedResources, thread: ComputeThread) -> Responder:
+        attacker = Attacker(site, resources, self._coalition)
 
         def work(task: Task) -> Reply | tuple[Update, Note]:
             update = attacker.work(task)
@@ -72,15 +72,15 @@ class AdversaryHost(Host):
                 return result
             update, note = result
             self.post(note)
-            intel = await self._gather(task, workshop.plan.deadline) if attacker.strategy.colludes else None
-            return await thread.run(lambda: attacker.forge(update, intel))
+            observations = await self._gather(task, resources.plan.deadline) if attacker.strategy.colludes else None
+            return await thread.run(lambda: attacker.forge(update, observations))
 
-        return Responder(workshop.network.d, respond)
+        return Responder(resources.shared.d, respond)
 
-    async def _gather(self, task: Task, deadline: float) -> Intel:
+    async def _gather(self, task: Task, deadline: float) -> Observations:
         if self._listen is not None and self._hears_everyone:
-            return await self._board.gather(task.head.round, task.head.cohort_size, deadline / 2)
+            return await self._listener.gather(task.head.round, task.head.cohort_size, deadline / 2)
         if self._listen is not None:
-            return await self._board.gather(task.head.round, task.head.cohort_size, min(_FAR_SECONDS, deadline / 2))
-        count = len(self._cabal.strategies)
-        return await self._board.gather(task.head.round, count, min(_HUDDLE_SECONDS, deadline / 2))
+            return await self._listener.gather(task.head.round, task.head.cohort_size, min(_FAR_SECONDS, deadline / 2))
+        count = len(self._coalition.strategies)
+        return await self._listener.gather(task.head.round, count, min(_HUDDLE_SECONDS, deadline / 2))

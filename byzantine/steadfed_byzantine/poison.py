@@ -8,7 +8,7 @@ from torch import Tensor
 
 from steadfed_byzantine.settings import Backdoor, LabelFlip
 from steadfed_core.settings.schema import Schema
-from steadfed_worker.examples import Examples
+from steadfed_worker.learning.examples import Examples
 
 
 def stamp(attack: Backdoor, x: Tensor) -> Tensor:

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.method import Quantize, RandK
-from steadfed_core.vectors import FLOAT32_MAX, from_bytes, norm, to_bytes
-from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import Buffer
+from steadfed_core.vectors import FLOAT32_MAX, Buffer, from_bytes, norm, to_bytes
+from steadfed_runtime.wire import federation_pb2 as pb
 
 
 class Codec(Protocol):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from steadfed_core.deferred import Tensor
 from steadfed_core.settings.schema import Scaling, Schema
 
 Summary = NDArray[np.float64]
@@ -85,3 +86,15 @@ def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[np.float3
         scaled = (x[start : start + _ROWS_AT_ONCE] - mean) / deviation
         result[start : start + _ROWS_AT_ONCE] = np.nan_to_num(scaled, nan=0.0).clip(-INPUT_LIMIT, INPUT_LIMIT)
     return result
+
+
+def scaled_target(y: NDArray[Any], schema: Schema) -> NDArray[np.float32]:
+    """A regression's target as the model learns it."""
+    scaling = schema.scaling
+    return (y if scaling is None else (y - scaling.target_mean) / scaling.target_deviation).astype(np.float32)
+
+
+def in_target_units(values: Tensor, schema: Schema) -> Tensor:
+    """The inverse of `scaled_target`, in float64."""
+    scaling, values = schema.scaling, values.double()
+    return values if scaling is None else values * scaling.target_deviation + scaling.target_mean

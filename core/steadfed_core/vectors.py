@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from steadfed_core import native
-from steadfed_core.wire.framing import Buffer
+from steadfed_core.deferred import Tensor, torch
+
+Buffer = bytes | bytearray | memoryview
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -58,7 +58,7 @@ def to_bytes(vector: Tensor, *, half: bool = False) -> memoryview:
     return np.ascontiguousarray(values.cpu().numpy(), dtype="<i2" if half else "<f4").data.cast("B")
 
 
-def from_bytes(pieces: Sequence[Buffer], device: torch.device, *, half: bool = False) -> Tensor:
+def from_bytes(pieces: Sequence[Buffer], device: "torch.device", *, half: bool = False) -> Tensor:
     """As float32, in memory that torch aligned, since some kernels round by alignment."""
     raw, offset = torch.empty(sum(map(len, pieces)), dtype=torch.uint8), 0
     target = raw.numpy().data

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from steadfed_core.defences.cloud import NotFiniteError
 from steadfed_core.defences.pipeline import defend
+from steadfed_core.defences.points import NotFiniteError
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.defence import Defence
-from steadfed_core.settings.document import Document
+from steadfed_runtime.documents import Document
 
 Choice = str | Mapping[str, Any]
 

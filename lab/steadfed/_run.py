@@ -8,16 +8,16 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from steadfed._experiment.odds import warn_if_exposed
 from steadfed._experiment.scores import final_plan, summarise
 from steadfed._experiment.settings import Experiment, read_experiment
 from steadfed._experiment.setup import Setup, prepare
 from steadfed._launch import check_launch, check_needs_no_network, launch
-from steadfed._odds import warn_if_exposed
 from steadfed._report import write_report
-from steadfed_core import events, storage
 from steadfed_core.errors import InputError
-from steadfed_core.settings.document import Document, to_yaml
-from steadfed_server.folder import RunFolder, refuse_changes
+from steadfed_runtime import events, storage
+from steadfed_runtime.documents import Document, to_yaml
+from steadfed_server.store.run_folder import RunFolder, refuse_changes
 
 
 @dataclass(frozen=True)

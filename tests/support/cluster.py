@@ -5,13 +5,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from steadfed._authority import Authority
+from steadfed._certs.authority import Authority
 from steadfed._experiment.scores import summarise
 from steadfed._launch import jobs
 from steadfed._launch.processes import reserved_port
-from steadfed._roles import ServerJob
+from steadfed._launch.roles import ServerJob
 from steadfed._run import _create, load_setup
-from steadfed_core.wire.options import Address
+from steadfed_runtime.wire.options import Address
 from support.wire import Proxy
 
 

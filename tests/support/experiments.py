@@ -7,7 +7,7 @@ import yaml
 from safetensors.numpy import load_file
 
 import steadfed
-from steadfed_core.settings.document import Document
+from steadfed_runtime.documents import Document
 
 SMALL = {
     "rounds": 6,

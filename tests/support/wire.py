@@ -9,7 +9,7 @@ import time
 import grpc
 import numpy as np
 
-from steadfed_core.wire import federation_pb2 as pb
+from steadfed_runtime.wire import federation_pb2 as pb
 
 MIB = 2**20
 

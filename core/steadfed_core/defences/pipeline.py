@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from steadfed_core.defences import rules, spectral
-from steadfed_core.defences.cloud import Cloud
+from steadfed_core.defences.points import PointSet
 from steadfed_core.defences.pre import arc, bucketing, equalize, nnm, static_clip
 from steadfed_core.errors import InputError
 from steadfed_core.settings.defence import (
@@ -43,48 +43,48 @@ def defend(
             f"{aggregator.kind} would take too long with f = {f} among {len(vectors)} vectors. "
             f"Lower f to {most}, or use caf."
         )
-    cloud = Cloud.of(vectors, start if isinstance(aggregator, CenteredClip) else None)
+    points = PointSet.of(vectors, start if isinstance(aggregator, CenteredClip) else None)
     for step in pre:
         if isinstance(step, Bucketing):
-            cloud = bucketing(cloud, step.size, rng)
+            points = bucketing(points, step.size, rng)
         elif isinstance(step, StaticClip):
-            cloud = static_clip(cloud, step.radius)
+            points = static_clip(points, step.radius)
         elif step.kind == "equalize":
-            cloud = equalize(cloud)
+            points = equalize(points)
         else:
-            cloud = nnm(cloud, f) if step.kind == "nnm" else arc(cloud, f)
-    return _apply(aggregator, cloud, f)
+            points = nnm(points, f) if step.kind == "nnm" else arc(points, f)
+    return _apply(aggregator, points, f)
 
 
-def _apply(aggregator: Aggregator, cloud: Cloud, f: int) -> Tensor:
+def _apply(aggregator: Aggregator, points: PointSet, f: int) -> Tensor:
     if isinstance(aggregator, Plugin):
-        rows = cloud.rows()
+        rows = points.rows()
         result = aggregator.call(rows, f)
         if not isinstance(result, Tensor) or result.shape != rows.shape[1:]:
             raise InputError(f"{aggregator.name} must map an (n, d) tensor and f to a (d,) tensor.")
         return result.detach().to(rows, copy=True)
     if isinstance(aggregator, GeometricMedian):
-        return rules.geometric_median(cloud, aggregator.iterations, aggregator.smoothing)
+        return rules.geometric_median(points, aggregator.iterations, aggregator.smoothing)
     if isinstance(aggregator, CenteredClip):
-        return rules.centered_clip(cloud, aggregator.iterations, aggregator.tau)
+        return rules.centered_clip(points, aggregator.iterations, aggregator.tau)
     match aggregator.kind:
         case "mean":
-            return rules.mean(cloud)
+            return rules.mean(points)
         case "median":
-            return rules.median(cloud)
+            return rules.median(points)
         case "trimmed_mean":
-            return rules.trimmed_mean(cloud, f)
+            return rules.trimmed_mean(points, f)
         case "krum":
-            return rules.krum(cloud, f, keep=1)
+            return rules.krum(points, f, keep=1)
         case "multi_krum":
-            return rules.krum(cloud, f, keep=len(cloud) - f)
+            return rules.krum(points, f, keep=len(points) - f)
         case "mda":
-            return rules.mda(cloud, f)
+            return rules.mda(points, f)
         case "mean_around_median":
-            return rules.mean_around_median(cloud, f)
+            return rules.mean_around_median(points, f)
         case "bulyan":
-            return rules.bulyan(cloud, f)
+            return rules.bulyan(points, f)
         case "caf":
-            return spectral.caf(cloud, f)
+            return spectral.caf(points, f)
         case "smea":
-            return spectral.smea(cloud, f)
+            return spectral.smea(points, f)

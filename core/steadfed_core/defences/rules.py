@@ -7,29 +7,29 @@ import torch
 from torch import Tensor
 
 from steadfed_core import native
-from steadfed_core.defences.cloud import Cloud, Matrix, most_central
+from steadfed_core.defences.points import Matrix, PointSet, most_central
 
 
-def mean(cloud: Cloud) -> Tensor:
-    return cloud.vector(cloud.weights.mean(axis=0))
+def mean(points: PointSet) -> Tensor:
+    return points.vector(points.weights.mean(axis=0))
 
 
-def median(cloud: Cloud) -> Tensor:
+def median(points: PointSet) -> Tensor:
     """Per coordinate; the midpoint for an even count."""
-    return trimmed_mean(cloud, (len(cloud) - 1) // 2)
+    return trimmed_mean(points, (len(points) - 1) // 2)
 
 
-def trimmed_mean(cloud: Cloud, f: int) -> Tensor:
+def trimmed_mean(points: PointSet, f: int) -> Tensor:
     """Per coordinate, drop the f largest and f smallest values and average the rest.
 
     Source: Yin, Chen, Ramchandran and Bartlett, ICML 2018.
     """
     if f == 0:
-        return mean(cloud)
-    if cloud.basis.pointers is not None:
-        weights = cloud.weights[:, :-1] if cloud.mixed else None
-        return native.trimmed_mean(cloud.basis.pointers, cloud.basis.rows.shape[1], f, weights)
-    kept, dtype = slice(f, len(cloud) - f), cloud.basis.rows.dtype
+        return mean(points)
+    if points.basis.pointers is not None:
+        weights = points.weights[:, :-1] if points.mixed else None
+        return native.trimmed_mean(points.basis.pointers, points.basis.rows.shape[1], f, weights)
+    kept, dtype = slice(f, len(points) - f), points.basis.rows.dtype
 
     def reduce(block: Tensor) -> Tensor:
         if block.device.type != "cpu":
@@ -39,15 +39,15 @@ def trimmed_mean(cloud: Cloud, f: int) -> Tensor:
         columns.sort(axis=1)
         return torch.from_numpy(columns)[:, kept].mean(dim=1, dtype=torch.float64)
 
-    return cloud.per_coordinate(reduce)
+    return points.per_coordinate(reduce)
 
 
-def mean_around_median(cloud: Cloud, f: int) -> Tensor:
+def mean_around_median(points: PointSet, f: int) -> Tensor:
     """Per coordinate, average the n − f values nearest to the median. A tie goes to the smaller value.
 
     Source: Xie, Koyejo and Gupta, Generalized Byzantine-tolerant SGD, 2018.
     """
-    n = len(cloud)
+    n = len(points)
 
     def reduce(block: Tensor) -> Tensor:
         ordered = block.double().sort(dim=0).values
@@ -56,7 +56,7 @@ def mean_around_median(cloud: Cloud, f: int) -> Tensor:
         first = (middle - ordered[:f] > ordered[n - f :] - middle).sum(dim=0)
         return ordered.gather(0, first + torch.arange(n - f, device=block.device)[:, None]).mean(dim=0)
 
-    return cloud.per_coordinate(reduce)
+    return points.per_coordinate(reduce)
 
 
 def krum_scores(squared_distances: Matrix, f: int) -> Matrix:
@@ -64,35 +64,35 @@ def krum_scores(squared_distances: Matrix, f: int) -> Matrix:
     return scores
 
 
-def krum(cloud: Cloud, f: int, keep: int) -> Tensor:
+def krum(points: PointSet, f: int, keep: int) -> Tensor:
     """Average the `keep` points with the least summed squared distance to their n − f − 1 nearest others.
 
     Source: Blanchard, El Mhamdi, Guerraoui and Stainer, NeurIPS 2017.
     """
-    scores = krum_scores(cloud.squared_distances(), f)
-    return cloud.vector(cloud.weights[np.argsort(scores, kind="stable")[:keep]].mean(axis=0))
+    scores = krum_scores(points.squared_distances(), f)
+    return points.vector(points.weights[np.argsort(scores, kind="stable")[:keep]].mean(axis=0))
 
 
-def bulyan(cloud: Cloud, f: int) -> Tensor:
+def bulyan(points: PointSet, f: int) -> Tensor:
     """Pick n − 2f points by repeated Krum; per coordinate, average the n − 4f nearest to their median.
 
     Source: El Mhamdi, Guerraoui and Rouault, ICML 2018.
     """
-    distances, left = cloud.squared_distances(), list(range(len(cloud)))
-    picked = [left.pop(int(krum_scores(distances[np.ix_(left, left)], f).argmin())) for _ in range(len(cloud) - 2 * f)]
-    return mean_around_median(cloud.moved_to(cloud.weights[picked]), 2 * f)
+    distances, left = points.squared_distances(), list(range(len(points)))
+    picked = [left.pop(int(krum_scores(distances[np.ix_(left, left)], f).argmin())) for _ in range(len(points) - 2 * f)]
+    return mean_around_median(points.moved_to(points.weights[picked]), 2 * f)
 
 
-def mda(cloud: Cloud, f: int) -> Tensor:
+def mda(points: PointSet, f: int) -> Tensor:
     """Average the n − f points with the smallest diameter.
 
     A diameter only shrinks if one end of the farthest pair goes, so trying both ends f times finds
     the best in 2^f steps. Subsets often share their farthest pair; the tighter one then wins, which
     keeps the result independent of the order. Source: El Mhamdi, Guerraoui and Rouault, ICML 2018.
     """
-    n, distances = len(cloud), cloud.squared_distances()
+    n, distances = len(points), points.squared_distances()
     if f == 0:
-        return mean(cloud)
+        return mean(points)
     pairs = sorted(((float(distances[a, b]), a, b) for a in range(n) for b in range(a)), reverse=True)
 
     def search(dropped: frozenset[int], position: int) -> Iterator[tuple[float, frozenset[int]]]:
@@ -109,39 +109,39 @@ def mda(cloud: Cloud, f: int) -> Tensor:
     least = min(diameter for diameter, _ in found)
     subsets = [[i for i in range(n) if i not in dropped] for diameter, dropped in found if diameter == least]
     best = min(subsets, key=lambda subset: distances[np.ix_(subset, subset)].sum())
-    return cloud.vector(cloud.weights[best].mean(axis=0))
+    return points.vector(points.weights[best].mean(axis=0))
 
 
-def geometric_median(cloud: Cloud, iterations: int, smoothing: float | None) -> Tensor:
+def geometric_median(points: PointSet, iterations: int, smoothing: float | None) -> Tensor:
     """Smoothed Weiszfeld iteration, from the mean of the tightest majority.
 
     Source: Pillutla, Kakade and Harchaoui, IEEE Transactions on Signal Processing 2022.
     """
-    distances = cloud.squared_distances()
+    distances = points.squared_distances()
     from_centre = distances[most_central(distances)]
-    majority = np.argsort(from_centre, kind="stable")[: len(cloud) // 2 + 1]
-    point = cloud.weights[majority].mean(axis=0)
+    majority = np.argsort(from_centre, kind="stable")[: len(points) // 2 + 1]
+    point = points.weights[majority].mean(axis=0)
     spread = float(np.sqrt(from_centre[majority[-1]]))
     if spread > 0:
-        lengths = cloud.distances_to(point)
+        lengths = points.distances_to(point)
         for _ in range(iterations):
             pulls = 1 / np.maximum(lengths, smoothing or 1e-6 * spread)
-            point = pulls / pulls.sum() @ cloud.weights
-            before, lengths = lengths, cloud.distances_to(point)
+            point = pulls / pulls.sum() @ points.weights
+            before, lengths = lengths, points.distances_to(point)
             if np.all(np.abs(lengths - before) <= 1e-9 * lengths):
                 break
-    return cloud.vector(point)
+    return points.vector(point)
 
 
-def centered_clip(cloud: Cloud, iterations: int, tau: float | None) -> Tensor:
+def centered_clip(points: PointSet, iterations: int, tau: float | None) -> Tensor:
     """Repeat v ← v + mean(clip(v_i − v, τ)). By default τ is the (lower) median distance to v.
 
     Source: Karimireddy, He and Jaggi, ICML 2021.
     """
-    n, point = len(cloud), cloud.basis.start
+    n, point = len(points), points.basis.start
     for _ in range(iterations):
-        lengths = cloud.distances_to(point)
+        lengths = points.distances_to(point)
         radius = tau or np.sort(lengths)[(n - 1) // 2]
         factors = np.divide(radius, lengths, out=np.ones(n), where=lengths > radius)
-        point = point + factors @ (cloud.weights - point) / n
-    return cloud.vector(point)
+        point = point + factors @ (points.weights - point) / n
+    return points.vector(point)

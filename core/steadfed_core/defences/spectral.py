@@ -9,7 +9,7 @@ from itertools import combinations, islice
 import numpy as np
 from torch import Tensor
 
-from steadfed_core.defences.cloud import Cloud, Matrix
+from steadfed_core.defences.points import Matrix, PointSet
 
 _SUBSETS_AT_ONCE = 2048
 
@@ -21,12 +21,12 @@ def _centred_gram(distances: Matrix, shares: Matrix) -> Matrix:
     return gram
 
 
-def caf(cloud: Cloud, f: int) -> Tensor:
+def caf(points: PointSet, f: int) -> Tensor:
     """Keep lowering the weights of the points that lie far along the top direction; return the tightest mean seen.
 
     Source: Allouah, Guerraoui and Stephan, ICML 2025.
     """
-    n, distances = len(cloud), cloud.squared_distances()
+    n, distances = len(points), points.squared_distances()
     weights = np.ones(n)
     best, least = weights / n, np.inf
     while weights.sum() > n - 2 * f:
@@ -40,15 +40,15 @@ def caf(cloud: Cloud, f: int) -> Tensor:
         if reach.max() == 0:
             break
         weights[left] *= 1 - (reach / reach.max()) ** 2
-    return cloud.vector(best @ cloud.weights)
+    return points.vector(best @ points.weights)
 
 
-def smea(cloud: Cloud, f: int) -> Tensor:
+def smea(points: PointSet, f: int) -> Tensor:
     """Average the n − f points whose covariance has the least top eigenvalue.
 
     Source: Allouah, Guerraoui, Gupta, Pinot and Stephan, ICML 2023.
     """
-    n, distances = len(cloud), cloud.squared_distances()
+    n, distances = len(points), points.squared_distances()
     subsets, shares = combinations(range(n), n - f), np.full(n - f, 1 / (n - f))
     best, least = np.arange(n - f), np.inf
     while len(batch := np.array(list(islice(subsets, _SUBSETS_AT_ONCE)))):
@@ -58,4 +58,4 @@ def smea(cloud: Cloud, f: int) -> Tensor:
         tops = np.linalg.eigvalsh(grams[hopeful])[:, -1]
         if len(tops) and tops.min() < least:
             best, least = batch[hopeful][tops.argmin()], tops.min()
-    return cloud.vector(cloud.weights[best].mean(axis=0))
+    return points.vector(points.weights[best].mean(axis=0))

@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from steadfed_core.native.networks import trimming_network
-from steadfed_core.runtime import usable_cores
+from steadfed_core.cores import usable_cores
+from steadfed_core.deferred import Tensor, torch
+from steadfed_core.native.sorting import trimming_network
 
 T = TypeVar("T")
 Matrix = NDArray[np.float64]

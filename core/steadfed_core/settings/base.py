@@ -2,10 +2,12 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
+
+T = TypeVar("T")
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Positive = Annotated[float, Field(gt=0, le=1e30)]
@@ -23,6 +25,14 @@ def _expand_kind(value: Any) -> Any:
 # A choice among variants is a mapping with a `kind`.
 BY_KIND = Field(discriminator="kind")
 BARE_KIND = BeforeValidator(_expand_kind)
+
+
+def added(default: T) -> T:
+    """The default of a key that is newer than the first release. While it has that value, it is not written.
+
+    So a run that uses nothing new has the plan that a released worker understands, and the same stress cells.
+    """
+    return Field(default=default, exclude_if=lambda value: bool(value == default))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

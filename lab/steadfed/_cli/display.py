@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from steadfed._formats import format_bytes, format_metric
-from steadfed_core import events
 from steadfed_core.errors import listing
+from steadfed_runtime import events
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 

@@ -51,8 +51,8 @@ Loader = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Your ow
 def plugin(text: str | None, flag: str) -> "Plugin | None":
     if text is None:
         return None
-    from steadfed_core.settings.document import Document, parse_yaml
     from steadfed_core.settings.plugin import PluginChoice, search_in
+    from steadfed_runtime.documents import Document, parse_yaml
 
     search_in(Path())
     chosen = Document(flag, {"plugin": parse_yaml(text, flag)}).validate(PluginChoice).plugin

@@ -16,8 +16,8 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Work out the chance that a cohort holds more than f attackers, and what to set."""
-    from steadfed import _odds
-    from steadfed._odds import format_chance as chance
+    from steadfed._experiment import odds as _odds
+    from steadfed._experiment.odds import format_chance as chance
 
     f = (cohort - 1) // 2 if f is None else f
     found = _odds.plan(clients, byzantine, cohort, f, rounds, risk)

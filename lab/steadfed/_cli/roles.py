@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from steadfed._cli.options import Assignments, Backbone, Device, DeviceName, Keepalive, Loader, Log, LogFormat, plugin
-from steadfed_core import events
 from steadfed_core.errors import InputError, listing
-from steadfed_core.wire.options import Address
+from steadfed_runtime import events
+from steadfed_runtime.wire.options import Address
 
 Server = Annotated[str, typer.Option("--server", metavar="HOST:PORT", help="The coordinator.")]
 
@@ -45,11 +45,11 @@ def server(
 ) -> None:
     """Coordinate a federation whose workers dial in."""
     from steadfed._cli.display import print_summary
-    from steadfed._odds import warn_if_exposed
+    from steadfed._experiment.odds import warn_if_exposed
+    from steadfed._launch.roles import ServerJob, read_federation
     from steadfed._report import write_report
-    from steadfed._roles import ServerJob, read_federation
     from steadfed._run import default_folder
-    from steadfed_core.settings.document import parse_overrides
+    from steadfed_runtime.documents import parse_overrides
 
     events.log_to_stdout(as_json=log is LogFormat.json)
     if resume and out is None:
@@ -91,7 +91,7 @@ def worker(
     log: Log = LogFormat.text,
 ) -> None:
     """Take part as one site. Its rows and its head stay here."""
-    from steadfed._roles import WorkerJob
+    from steadfed._launch.roles import WorkerJob
     from steadfed_worker.site import Site, site_name
 
     events.log_to_stdout(as_json=log is LogFormat.json)
@@ -133,10 +133,10 @@ def adversary(
     """Take part as Byzantine clients, to test a federation of your own."""
     import tempfile
 
-    from steadfed._roles import WorkerJob, read_federation
+    from steadfed._launch.roles import WorkerJob, read_federation
     from steadfed_byzantine.settings import Strategy
-    from steadfed_core.settings.document import Document, parse_yaml
     from steadfed_core.settings.plugin import Plugin, search_in
+    from steadfed_runtime.documents import Document, parse_yaml
     from steadfed_worker.site import Site, folder_name, site_name
 
     events.log_to_stdout(as_json=log is LogFormat.json)
@@ -176,7 +176,7 @@ def adversary(
 
 
 def _identities(names: list[str], certs: list[Path], default: str) -> dict[str, Path | None]:
-    from steadfed_core.identity import Bundle
+    from steadfed_runtime.identity import Bundle
 
     if not certs:
         return dict.fromkeys(names or [default])

@@ -53,8 +53,8 @@ def stress(
     from steadfed._run import default_folder, load_setup
     from steadfed._stress import files, findings, grid, open_folder
     from steadfed._trials import Trial, Trials
-    from steadfed_core.settings.document import parse_overrides
     from steadfed_core.settings.plugin import search_in
+    from steadfed_runtime.documents import parse_overrides
 
     if resume and out is None:
         raise InputError("resuming needs the results' folder. Pass it as --out.")
@@ -104,7 +104,7 @@ def stress(
 
 def _entries(texts: list[str] | None, flag: str) -> list[Any]:
     """The flag may be repeated, and each may hold a list."""
-    from steadfed_core.settings.document import parse_yaml
+    from steadfed_runtime.documents import parse_yaml
 
     lists = [parse_yaml(text if text.lstrip().startswith("[") else f"[{text}]", flag) for text in texts or []]
     if not all(isinstance(each, list) and each for each in lists):

@@ -10,7 +10,7 @@ from steadfed._cli.options import Backbone, Device, DeviceName, Loader, plugin
 from steadfed_core.errors import InputError
 
 if TYPE_CHECKING:
-    from steadfed_worker.site_model import SiteModel
+    from steadfed_worker.inference.site_model import SiteModel
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE_DIR", help="A worker's --state, or RUN/sites/NAME.")]
 
@@ -36,9 +36,9 @@ def init(
     from steadfed._experiment.draft import draft
     from steadfed._run import load_setup
     from steadfed._use.outputs import check_output
-    from steadfed_core import events, storage
     from steadfed_core.settings.base import SettingError
-    from steadfed_core.settings.document import parse_yaml, to_yaml
+    from steadfed_runtime import events, storage
+    from steadfed_runtime.documents import parse_yaml, to_yaml
 
     for path in filter(None, (out, coordinator)):
         if path.exists():
@@ -124,9 +124,9 @@ def export(
 
 
 def _load(folder: Path, backbone: str | None, device: DeviceName) -> "SiteModel":
-    from steadfed_core.devices import choose_device
     from steadfed_core.settings.plugin import search_in
-    from steadfed_worker.site_model import SiteModel
+    from steadfed_runtime.devices import choose_device
+    from steadfed_worker.inference.site_model import SiteModel
 
     search_in(Path())
     return SiteModel.load(folder, choose_device(device.value), plugin(backbone, "--backbone"))

@@ -20,7 +20,7 @@ def run(
     """Run a whole federation on this machine."""
     from steadfed import _run
     from steadfed._cli import demo, display
-    from steadfed_core.settings.document import parse_overrides
+    from steadfed_runtime.documents import parse_overrides
 
     overrides = parse_overrides(assignments or [])
     how: dict[str, Any] = {"transport": transport.value, "device": device.value, "processes": processes}
@@ -40,9 +40,9 @@ def split(
 ) -> None:
     """Write an experiment's coordinator file and each client's rows, to rehearse on separate machines."""
     from steadfed._run import load_setup
-    from steadfed_core import storage
-    from steadfed_core.settings.document import parse_overrides, to_yaml
-    from steadfed_server.folder import claim
+    from steadfed_runtime import storage
+    from steadfed_runtime.documents import parse_overrides, to_yaml
+    from steadfed_server.store.run_folder import claim
     from steadfed_worker.site import folder_name
 
     setup = load_setup(file, parse_overrides(assignments or []))

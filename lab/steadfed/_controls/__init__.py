@@ -9,9 +9,9 @@ from steadfed._controls.alone import frozen_backbone, local_only
 from steadfed._controls.common import common_model
 from steadfed._experiment.scores import describe
 from steadfed._experiment.setup import Setup
-from steadfed_core import events
-from steadfed_core.devices import choose_device, limited_threads
 from steadfed_core.settings.federation import Plan
+from steadfed_runtime import events
+from steadfed_runtime.devices import choose_device, limited_threads
 
 
 def run_controls(setup: Setup, plan: Plan, device_name: str) -> dict[str, Any]:

@@ -10,18 +10,18 @@ from torch import Tensor
 
 from steadfed._controls.validation import for_validation
 from steadfed._experiment.setup import Setup
-from steadfed_core.models.network import Network
+from steadfed_core.models.shared import SharedModel
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.method import Momentum
 from steadfed_core.settings.model import RidgeHead, SharedHead
 from steadfed_core.vectors import descend
-from steadfed_core.wire import federation_pb2 as pb
-from steadfed_worker import heads, losses, methods
+from steadfed_runtime.wire import federation_pb2 as pb
+from steadfed_worker.data.loading import split
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.data.site import split
-from steadfed_worker.examples import Examples
-from steadfed_worker.objective import Objective
-from steadfed_worker.replica import Point
+from steadfed_worker.learning import heads, losses, methods
+from steadfed_worker.learning.examples import Examples
+from steadfed_worker.learning.objective import Objective
+from steadfed_worker.learning.replica import Point
 
 # Yields the scores of an objective's test rows under each of a family's settings, in turn.
 Family = Callable[[Objective], Iterator[Tensor]]
@@ -52,14 +52,14 @@ def _each_client(
     beta = plan.method.beta if isinstance(plan.method, Momentum) else 0.9
     method = Momentum(lr=plan.method.lr, beta=beta, batch_size=plan.method.batch_size, update_norm=1.0)
     plan = plan.model_copy(update={"model": model, "method": method})
-    network, validation = Network(model, plan.data, plan.seed, device), for_validation(setup)
-    start = network.x.clone()
+    shared, validation = SharedModel(model, plan.data, plan.seed, device), for_validation(setup)
+    start = shared.x.clone()
 
     def objective(rows: Rows) -> Objective:
-        network.load(start)
-        if network.local:
-            network.local.load({})
-        return Objective(plan, network, *(Examples.of(part, plan.data, device) for part in split(rows, plan.data, b"")))
+        shared.load(start)
+        if shared.local:
+            shared.local.load({})
+        return Objective(plan, shared, *(Examples.of(part, plan.data, device) for part in split(rows, plan.data, b"")))
 
     def score(name: str) -> float:
         choice, least = (families[0][0], 0), math.inf
@@ -101,7 +101,7 @@ def _ridge_path(objective: Objective, features: Callable[[Objective, Examples], 
 
 
 def _descent(objective: Objective, lr: float, steps: int) -> Iterator[Tensor]:
-    x, memory, rng = objective.network.x.clone(), methods.Memory(), np.random.default_rng(objective.plan.seed)
+    x, memory, rng = objective.shared.x.clone(), methods.Memory(), np.random.default_rng(objective.plan.seed)
     for _ in range(_CHECKS):
         for _ in range(-(-steps // _CHECKS)):
             step, memory = methods.compute(objective, pb.MOMENTUM, Point(x), memory, rng)

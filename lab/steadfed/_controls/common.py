@@ -10,11 +10,11 @@ from steadfed._controls.validation import for_validation
 from steadfed._experiment.setup import Setup
 from steadfed._launch import inprocess
 from steadfed_byzantine.settings import ProtocolAttack, Strategy
-from steadfed_core import events
 from steadfed_core.errors import DivergedError
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.model import SharedHead
-from steadfed_server.folder import EVALUATIONS, RunFolder, read_log
+from steadfed_runtime import events
+from steadfed_server.store.run_folder import EVALUATIONS, RunFolder, read_log
 
 _FIRST_RATES = (1.0, 1 / 3, 3.0)
 _MOST_RATES = 6

@@ -9,12 +9,12 @@ import torch
 from steadfed._experiment.setup import Setup
 from steadfed_byzantine.poison import stamp
 from steadfed_byzantine.settings import Backdoor
-from steadfed_core.devices import limited_threads
-from steadfed_worker import losses
-from steadfed_worker.data.site import split
-from steadfed_worker.examples import Examples
+from steadfed_runtime.devices import limited_threads
+from steadfed_worker.data.loading import split
+from steadfed_worker.inference.site_model import MODEL, SiteModel
+from steadfed_worker.learning import losses
+from steadfed_worker.learning.examples import Examples
 from steadfed_worker.site import folder_name
-from steadfed_worker.site_model import MODEL, SiteModel
 
 
 def measure(setup: Setup, attack: Backdoor, folder: Path) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def measure(setup: Setup, attack: Backdoor, folder: Path) -> dict[str, Any]:
         examples = Examples.of(test.take(test.y != target), model.plan.data, device)
         for key, x in (("success_rate", stamp(attack, examples.x)), ("without_trigger", examples.x)):
             with limited_threads(model.plan.threads), torch.no_grad():
-                features = torch.cat([model.network.features(piece.x) for piece in Examples(x, examples.y).pieces()])
+                features = torch.cat([model.shared.features(piece.x) for piece in Examples(x, examples.y).pieces()])
             rates[key].append(float((losses.predicted_classes(model.head(features)) == target).double().mean()))
     means = {key: statistics.fmean(values) if values else None for key, values in rates.items()}
     return {"target": list(schema.classes or ())[target], **means}

@@ -12,13 +12,13 @@ import numpy as np
 
 from steadfed._experiment.schemas import infer_columns, spellings
 from steadfed._experiment.sources import list_files
-from steadfed_core import events
 from steadfed_core.errors import InputError
 from steadfed_core.settings.schema import Columns
+from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.rows import labelled
 from steadfed_worker.data.table import Table
-from steadfed_worker.data.tables import read_table
+from steadfed_worker.data.table_formats import read_table
 
 _MOST_NUMERIC_CLASSES = 10
 _LARGEST_COHORT = 200

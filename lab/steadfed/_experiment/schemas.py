@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from steadfed._experiment.settings import ByColumn, Data, Digits, TableFiles
-from steadfed_core import events
 from steadfed_core.errors import listing
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.schema import Classes, Columns, Schema
+from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.rows import Source, array_labels

@@ -6,9 +6,9 @@ from typing import Any
 
 from steadfed._experiment.setup import Setup
 from steadfed_byzantine.settings import Backdoor
-from steadfed_core import storage
 from steadfed_core.settings.federation import Plan
-from steadfed_server.folder import EVALUATIONS, read_log
+from steadfed_runtime import storage
+from steadfed_server.store.run_folder import EVALUATIONS, read_log
 
 
 def describe(metric: str, scores: dict[str, float]) -> dict[str, Any]:

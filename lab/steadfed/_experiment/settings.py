@@ -9,11 +9,11 @@ from pydantic import BeforeValidator, Field
 from steadfed_byzantine.settings import Strategy
 from steadfed_core.errors import InputError
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
-from steadfed_core.settings.document import Document
 from steadfed_core.settings.federation import Training
 from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin, search_in
 from steadfed_core.settings.schema import Classes, Columns, Fraction, TaskName
+from steadfed_runtime.documents import Document
 
 Clients = Annotated[int, Field(ge=1, le=100_000)]
 

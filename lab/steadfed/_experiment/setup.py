@@ -9,9 +9,8 @@ import numpy as np
 
 from steadfed._experiment.settings import Experiment
 from steadfed._experiment.sites import load_sites, numbered
-from steadfed._roles import check_plugins
+from steadfed._launch.roles import check_plugins
 from steadfed_byzantine.settings import Strategy
-from steadfed_core import storage
 from steadfed_core.errors import listing
 from steadfed_core.randomness import derive, generator
 from steadfed_core.settings import soundness
@@ -19,6 +18,7 @@ from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation, Training
 from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
+from steadfed_runtime import storage
 from steadfed_worker.data import cells
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.site import Disclosure, Site, folder_name

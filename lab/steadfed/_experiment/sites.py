@@ -9,12 +9,12 @@ from steadfed._experiment import partitions
 from steadfed._experiment.schemas import infer_schema, spellings
 from steadfed._experiment.settings import ByColumn, ByFile, Data, Dirichlet, Even
 from steadfed._experiment.sources import read_sources
-from steadfed_core import events
 from steadfed_core.errors import InputError, listing
 from steadfed_core.randomness import generator
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import check_name
 from steadfed_core.settings.schema import Schema
+from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.rows import Rows, Source, array_labels, encode, hold_out

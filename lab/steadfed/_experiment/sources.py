@@ -4,7 +4,8 @@ from pathlib import Path
 
 from steadfed._experiment.settings import Data, Digits, LoadedFiles, TableFiles
 from steadfed_core.settings.base import SettingError
-from steadfed_worker.data import cells, tables
+from steadfed_worker.data import cells
+from steadfed_worker.data import table_formats as tables
 from steadfed_worker.data.arrays import Arrays, read_libsvm, read_npz
 from steadfed_worker.data.collections import read_custom, read_images, read_leaf
 from steadfed_worker.data.rows import Source, labelled

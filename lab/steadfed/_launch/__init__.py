@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from steadfed_byzantine.settings import ProtocolAttack
-from steadfed_core import events
 from steadfed_core.errors import InputError, listing
+from steadfed_runtime import events
 
 if TYPE_CHECKING:
     from steadfed._experiment.setup import Setup
@@ -24,7 +24,7 @@ def check_launch(transport: str, device: str, processes: int | None) -> None:
 
         connect().close()
     if device not in ("auto", "cpu") and (transport, device) != ("docker", "cuda"):
-        from steadfed_core.devices import choose_device
+        from steadfed_runtime.devices import choose_device
 
         choose_device(device)
 

@@ -6,10 +6,10 @@ import sys
 import threading
 from pathlib import Path
 
-from steadfed._roles import ServerJob, WorkerJob
-from steadfed_core import events
+from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed_core.errors import InputError, RunError
 from steadfed_core.settings.plugin import search_in
+from steadfed_runtime import events
 
 
 def _exit_with_parent() -> None:

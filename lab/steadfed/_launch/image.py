@@ -10,11 +10,12 @@ from pathlib import Path
 import docker
 import docker.errors
 
-from steadfed_core import events
 from steadfed_core.errors import RunError
+from steadfed_runtime import events
 
 _FOLDERS = {
     "steadfed_core": "core",
+    "steadfed_runtime": "runtime",
     "steadfed_server": "server",
     "steadfed_worker": "worker",
     "steadfed_byzantine": "byzantine",

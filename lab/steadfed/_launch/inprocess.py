@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from steadfed._experiment.setup import Setup
-from steadfed_byzantine.attacker import Attacker, Cabal
-from steadfed_core.devices import choose_device, limited_threads
-from steadfed_core.wire import federation_pb2 as pb
-from steadfed_core.wire.framing import Reply, Task, message_bytes
-from steadfed_server.coordinator import Coordinator
-from steadfed_server.exchange import Exchange
-from steadfed_server.folder import RunFolder
-from steadfed_server.progress import add_traffic
-from steadfed_worker.client import Client, Update
+from steadfed_byzantine.attacker import Attacker, Coalition
+from steadfed_runtime.devices import choose_device, limited_threads
+from steadfed_runtime.wire import federation_pb2 as pb
+from steadfed_runtime.wire.framing import Reply, Task, message_bytes
+from steadfed_server.rounds.coordinator import Coordinator
+from steadfed_server.rounds.exchange import Exchange
+from steadfed_server.store.progress import add_traffic
+from steadfed_server.store.run_folder import RunFolder
+from steadfed_worker.learning.client import Client, Update
+from steadfed_worker.learning.resources import SharedResources
 from steadfed_worker.site import Disclosure
-from steadfed_worker.tap import Note
-from steadfed_worker.workshop import Workshop
+from steadfed_worker.transport.tap import Note
 
 
 def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
@@ -23,20 +23,24 @@ def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
         coordinator = Coordinator(
             setup.federation, folder, choose_device(device), durable=False, resumable=setup.resumable
         )
-        workshop = Workshop(coordinator.plan, choose_device(device), setup.backbone)
-        clients, attackers, cabal = {}, {}, Cabal(setup.strategies, setup.federation)
+        resources = SharedResources(coordinator.plan, choose_device(device), setup.backbone)
+        clients, attackers, coalition = {}, {}, Coalition(setup.strategies, setup.federation)
         for site in setup.write_sites(scratch, out):
             if site.name in setup.strategies:
-                attackers[site.name] = Attacker(site, workshop, cabal)
+                attackers[site.name] = Attacker(site, resources, coalition)
             else:
-                clients[site.name] = Client(site, workshop)
+                clients[site.name] = Client(site, resources)
         for exchange in coordinator.exchanges():
-            _complete(exchange, clients, attackers, cabal, setup.told)
+            _complete(exchange, clients, attackers, coalition, setup.told)
         coordinator.conclude({}, "messages")
 
 
 def _complete(
-    exchange: Exchange, clients: Mapping[str, Client], attackers: Mapping[str, Attacker], cabal: Cabal, told: Disclosure
+    exchange: Exchange,
+    clients: Mapping[str, Client],
+    attackers: Mapping[str, Attacker],
+    coalition: Coalition,
+    told: Disclosure,
 ) -> None:
     def ask(name: str) -> Update | Reply:
         task = exchange.task(name)
@@ -57,14 +61,14 @@ def _complete(
         if isinstance(answer, Reply):
             send(name, answer)
         elif name in attackers:
-            cabal.intel.post(attackers[name].note(answer))
+            coalition.observations.post(attackers[name].note(answer))
             plotting[name] = answer
         else:
             if attackers:
-                cabal.intel.post(Note.of(answer, clients[name], told, attacker=False))
+                coalition.observations.post(Note.of(answer, clients[name], told, attacker=False))
             send(name, answer.reply())
     for name, update in plotting.items():
-        send(name, attackers[name].forge(update, cabal.intel))
+        send(name, attackers[name].forge(update, coalition.observations))
 
 
 def _size(message: Task | Reply) -> int:

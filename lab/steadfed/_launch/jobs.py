@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from steadfed._experiment.setup import Setup
-from steadfed._roles import WorkerJob
-from steadfed_core.runtime import usable_cores
-from steadfed_core.wire.options import Address
+from steadfed._launch.roles import WorkerJob
+from steadfed_core.cores import usable_cores
+from steadfed_runtime.wire.options import Address
 from steadfed_worker.site import Site
 
 START_SECONDS = 3600.0  # every client will come, or its launcher will say why not

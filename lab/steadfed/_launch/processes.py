@@ -11,9 +11,9 @@ from pathlib import Path
 
 from steadfed._experiment.setup import Setup
 from steadfed._launch import jobs
+from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed._launch.supervisor import Supervisor, child_environment
-from steadfed._roles import ServerJob, WorkerJob
-from steadfed_core.wire.options import Address
+from steadfed_runtime.wire.options import Address
 
 
 class _Process:

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
-from steadfed_core import events
 from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
+from steadfed_runtime import events
 
 _ERRORS = {error.__name__: error for error in (InputError, DivergedError, NothingTrainedError, RunError)}
 _SERVER_VERDICT_SECONDS = 10.0

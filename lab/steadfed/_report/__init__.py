@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from steadfed._formats import format_bytes
-from steadfed._pages import write_page
 from steadfed._report import charts
+from steadfed._report.pages import write_page
 from steadfed._report.runs import Run
 from steadfed_core.settings.defence import describe
 

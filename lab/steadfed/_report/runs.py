@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from steadfed_core import storage
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
-from steadfed_server.folder import EVALUATIONS, IDENTITY, ROUNDS, RunFolder
+from steadfed_runtime import storage
+from steadfed_server.store.run_folder import EVALUATIONS, IDENTITY, ROUNDS, RunFolder
 
 EVIDENCE = ("cohort", "missing", "rejected", "clipped", "far")
 

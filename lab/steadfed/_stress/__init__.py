@@ -4,7 +4,7 @@ from pathlib import Path
 
 from steadfed._experiment.setup import Setup
 from steadfed._run import check_resumable, record_experiment
-from steadfed_server.folder import claim
+from steadfed_server.store.run_folder import claim
 
 
 def open_folder(folder: Path, setup: Setup, *, resume: bool) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from steadfed._pages import write_page
+from steadfed._report.pages import write_page
 from steadfed._stress.findings import Finding, Score
 from steadfed._stress.grid import Cell, format_share
 from steadfed._trials import Outcome
 from steadfed._use.outputs import write_csv
-from steadfed_core import storage
+from steadfed_runtime import storage
 
 _COLOUR_STEPS = (0.2, 0.5, 1, 2, 5)  # of the tolerance
 _CELL_COLUMNS = ("defence", "attack", "knowledge", "share", "attackers", "seed")

@@ -10,7 +10,7 @@ from steadfed._experiment.settings import Experiment
 from steadfed._experiment.setup import Setup, prepare
 from steadfed_byzantine.settings import ProtocolAttack, Strategy
 from steadfed_core.errors import InputError
-from steadfed_core.settings.document import Document
+from steadfed_runtime.documents import Document
 
 NO_ATTACK = "none"
 AS_IN_FILE = "file"

@@ -8,8 +8,8 @@ from typing import Self
 
 from steadfed._trials.pools import LocalPool, RayPool
 from steadfed._trials.trial import Outcome, Trial
-from steadfed_core import storage
 from steadfed_core.errors import InputError, RunError
+from steadfed_runtime import storage
 
 __all__ = ["Outcome", "Trial", "Trials"]
 

@@ -12,10 +12,10 @@ from steadfed._experiment.setup import Setup
 from steadfed._launch import launch
 from steadfed._run import load_setup
 from steadfed._trials.trial import Mark, Outcome, Trial
-from steadfed_core import events
 from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
 from steadfed_core.settings.plugin import search_in
-from steadfed_server.folder import EVALUATIONS, ROUNDS, RunFolder, read_log
+from steadfed_runtime import events
+from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, read_log
 
 
 def execute(text: str) -> str:
@@ -68,7 +68,7 @@ def _curve(setup: Setup, folder: Path) -> list[Mark]:
 
 def _control(trial: Trial, setup: Setup, folder: Path) -> Outcome:
     from steadfed._controls import alone
-    from steadfed_core.devices import choose_device, limited_threads
+    from steadfed_runtime.devices import choose_device, limited_threads
 
     brief = replace(setup, federation=setup.federation.model_copy(update={"rounds": 1}))  # to agree on the scaling
     RunFolder.create(folder, brief.federation, brief.coordinator_secret)

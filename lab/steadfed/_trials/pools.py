@@ -14,9 +14,9 @@ from itertools import islice
 from typing import Any
 
 from steadfed._launch.supervisor import child_environment
+from steadfed_core.cores import usable_cores
 from steadfed_core.errors import InputError, RunError
-from steadfed_core.runtime import usable_cores
-from steadfed_core.wire.options import Address
+from steadfed_runtime.wire.options import Address
 
 _CLEAN_UP_SECONDS = 30.0
 _busy = threading.Lock()  # in a pool's process

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from steadfed._use.outputs import check_output
 from steadfed._use.predict import head_of
-from steadfed_core import storage
 from steadfed_core.errors import InputError
 from steadfed_core.scaling import INPUT_LIMIT
-from steadfed_worker import losses
-from steadfed_worker.heads import Head
-from steadfed_worker.site_model import MODEL, SiteModel
+from steadfed_runtime import storage
+from steadfed_worker.inference.site_model import MODEL, SiteModel
+from steadfed_worker.learning import losses
+from steadfed_worker.learning.heads import Head
 
 
 class _Standalone(nn.Module):
@@ -29,7 +29,7 @@ class _Standalone(nn.Module):
 
     def __init__(self, model: SiteModel, head: Head) -> None:
         super().__init__()
-        self.backbone, self._schema, self._loss = model.network.backbone, model.plan.data, model.plan.model.loss
+        self.backbone, self._schema, self._loss = model.shared.backbone, model.plan.data, model.plan.model.loss
         # Input j is column source[j]: its value if level[j] is -1, and otherwise whether it equals level[j].
         kinds = (self._schema.columns or {}).values()
         pairs = [

@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from steadfed_core import storage
 from steadfed_core.errors import InputError
+from steadfed_runtime import storage
 from steadfed_worker.data import cells
 
 

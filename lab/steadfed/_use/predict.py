@@ -11,15 +11,15 @@ from steadfed_core.errors import InputError
 from steadfed_core.scaling import scaled_inputs
 from steadfed_core.settings.model import SharedHead, ShrinkHead
 from steadfed_core.settings.plugin import Plugin
-from steadfed_server.folder import claim
-from steadfed_worker import losses
+from steadfed_server.store.run_folder import claim
 from steadfed_worker.data.arrays import Arrays
+from steadfed_worker.data.loading import open_source, read_site
 from steadfed_worker.data.rows import inputs
-from steadfed_worker.data.site import open_source, read_site
-from steadfed_worker.examples import Examples
-from steadfed_worker.heads import Head
-from steadfed_worker.objective import Objective, Private
-from steadfed_worker.site_model import MODEL, SiteModel
+from steadfed_worker.inference.site_model import MODEL, SiteModel
+from steadfed_worker.learning import losses
+from steadfed_worker.learning.examples import Examples
+from steadfed_worker.learning.heads import Head
+from steadfed_worker.learning.objective import Objective, Private
 
 
 def head_of(model: SiteModel, folder: Path) -> Head:
@@ -31,17 +31,17 @@ def head_of(model: SiteModel, folder: Path) -> Head:
             f"{folder} holds only the shared backbone, since {model.plan.model.head.kind} heads are private. "
             f"Pass a site's folder, such as {folder / 'sites' / 'NAME'}, or make one with `steadfed personalize`."
         )
-    return Head.common(model.network)
+    return Head.common(model.shared)
 
 
 def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugin | None) -> int:
     """Writes one line for each example, and returns their count."""
     check_output(out, data, folder / MODEL)
-    schema, head, network = model.plan.data, head_of(model, folder), model.network
+    schema, head, shared = model.plan.data, head_of(model, folder), model.shared
     source = open_source(data, schema, loader, with_labels=False)
-    x = torch.tensor(scaled_inputs(inputs(source, schema), schema.scaling), device=network.device)
+    x = torch.tensor(scaled_inputs(inputs(source, schema), schema.scaling), device=shared.device)
     with torch.no_grad():
-        scores = torch.cat([head(network.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
+        scores = torch.cat([head(shared.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
     files = source.others.get("file") if isinstance(source, Arrays) else None
     first = ["row", *range(1, len(x) + 1)] if files is None else ["file", *files.tolist()]
     if schema.classes is None:
@@ -60,7 +60,7 @@ def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugi
 
 def personalize(model: SiteModel, data: Path, out: Path, loader: Plugin | None) -> int:
     """Fits a head on all rows of `data`, and returns their count. A shared head is adapted as `shrink` would."""
-    plan, network = model.plan, model.network
+    plan, shared = model.plan, model.shared
     if isinstance(plan.model.head, SharedHead):
         if plan.model.loss != "squared":
             raise InputError(
@@ -68,9 +68,9 @@ def personalize(model: SiteModel, data: Path, out: Path, loader: Plugin | None) 
                 "Predict with the run's folder as it is, or train with model.head {kind: sgd}."
             )
         plan = plan.model_copy(update={"model": plan.model.model_copy(update={"head": ShrinkHead()})})
-    rows = Examples.of(read_site(data, plan.data, loader), plan.data, network.device)
-    objective = Objective(plan, network, rows, Examples(rows.x[:0], rows.y[:0]))
-    head = objective.evaluate(network.x.clone(), Private(), np.random.default_rng(0)).head
+    rows = Examples.of(read_site(data, plan.data, loader), plan.data, shared.device)
+    objective = Objective(plan, shared, rows, Examples(rows.x[:0], rows.y[:0]))
+    head = objective.evaluate(shared.x.clone(), Private(), np.random.default_rng(0)).head
     claim(out, resumable=False)
     replace(model, head=head).save(out)
     return len(rows)

@@ -10,10 +10,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from steadfed_core.web import Page
-from steadfed_server.coordinator import Coordinator
-from steadfed_server.hub import Hub
-from steadfed_server.results import Record
+from steadfed_runtime.web import Page
+from steadfed_server.rounds.coordinator import Coordinator
+from steadfed_server.store.results import Record
+from steadfed_server.transport.connections import Connections
 
 _ROUNDS_SHOWN = 12
 _EVALUATIONS_SHOWN = 500
@@ -22,8 +22,8 @@ _EVALUATIONS_SHOWN = 500
 class Status(Collector):
     """Counts of missing, rejected and clipped replies are those since this process started."""
 
-    def __init__(self, coordinator: Coordinator, hub: Hub) -> None:
-        self._coordinator, self._hub = coordinator, hub
+    def __init__(self, coordinator: Coordinator, connections: Connections) -> None:
+        self._coordinator, self._connections = coordinator, connections
         self._recent: deque[Record] = deque(maxlen=_ROUNDS_SHOWN)
         self._curve: deque[tuple[int, float]] = deque(maxlen=_EVALUATIONS_SHOWN)
         self._counts: dict[str, Counter[str]] = {key: Counter() for key in ("missing", "rejected", "clipped")}
@@ -47,11 +47,15 @@ class Status(Collector):
         }
 
     def snapshot(self) -> dict[str, Any]:
-        federation, done, absent = self._coordinator.federation, self._coordinator.progress, set(self._hub.absent())
+        federation, done, absent = (
+            self._coordinator.federation,
+            self._coordinator.progress,
+            set(self._connections.absent()),
+        )
         clients = [
             {
                 "name": name,
-                "state": "absent" if name in absent else "silent" if name in self._hub.silent else "connected",
+                "state": "absent" if name in absent else "silent" if name in self._connections.silent else "connected",
                 "bytes_up": up,
                 "bytes_down": down,
                 **{key: counter[name] for key, counter in self._counts.items()},

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadfed_core.errors import InputError, listing
-from steadfed_core.text import read_bytes, read_text
+from steadfed_runtime.text import read_bytes, read_text
 
 MAX_VALUES = 2**30
 

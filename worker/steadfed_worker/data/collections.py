@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from steadfed_core.errors import InputError
 from steadfed_core.settings.plugin import Plugin
-from steadfed_core.text import read_text
+from steadfed_runtime.text import read_text
 from steadfed_worker.data.arrays import MAX_VALUES, Arrays, as_arrays
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from steadfed_core import events
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.base import suggest
-from steadfed_core.text import read_text
+from steadfed_runtime import events
+from steadfed_runtime.text import read_text
 from steadfed_worker.data import cells
 from steadfed_worker.data.cells import Decimal, fold
 from steadfed_worker.data.table import Table

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from steadfed_core import events
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.schema import Columns, Schema
+from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.table import Table

@@ -1,0 +1,1 @@
+"""What attackers learn from each other and from the tap, and what they make of it."""

@@ -1,0 +1,1 @@
+"""Attacks on the protocol instead of the learning."""

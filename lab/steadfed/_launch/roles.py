@@ -1,0 +1,145 @@
+"""Runs one role in this process. The command line and the launchers both describe it as a job."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from steadfed_byzantine.settings import Strategy
+from steadfed_core.settings import soundness
+from steadfed_core.settings.base import SettingError
+from steadfed_core.settings.federation import Federation
+from steadfed_core.settings.plugin import Plugin, search_in
+from steadfed_runtime import web
+from steadfed_runtime.documents import Document
+from steadfed_runtime.process import run_loop
+from steadfed_runtime.wire.options import KEEPALIVE_SECONDS, Address
+from steadfed_server.store.run_folder import RunFolder
+from steadfed_server.transport.trust import Trust
+from steadfed_worker.site import Disclosure, Site
+
+
+def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
+    document = Document.read(path)
+    for key, value in overrides.items():
+        document.override(key, value)
+    with document.locating():
+        if "byzantine" in document.values:
+            raise SettingError(
+                "byzantine",
+                "a coordinator never learns who attacks, so its file cannot have a byzantine block.\n"
+                "Remove it and list every client under roster, or use `steadfed run` for an experiment.",
+            )
+        if "data" in document.values:
+            raise SettingError(
+                "data",
+                "a coordinator holds no data: its file has a roster and a schema instead.\n"
+                "Use `steadfed run` for an experiment; it leaves such a file as server.yaml in the run's folder.",
+            )
+        federation = document.validate(Federation)
+        soundness.check(federation)
+    plugins = [each for each in (federation.model.backbone, federation.defence.aggregator) if isinstance(each, Plugin)]
+    if plugins:
+        search_in(path.parent, Path())
+    check_plugins(federation, plugins)
+    return federation
+
+
+def check_plugins(federation: Federation, plugins: Iterable[Plugin]) -> None:
+    """That they import, and that a custom backbone fits the data."""
+    for plugin in plugins:
+        plugin.load()
+    if isinstance(federation.model.backbone, Plugin):
+        from steadfed_core.models.shared import SharedModel
+        from steadfed_runtime.devices import choose_device
+
+        SharedModel(federation.model, federation.data, federation.seed, choose_device("cpu"))
+
+
+class _Job(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
+
+    device: str = "auto"
+    keepalive: float = KEEPALIVE_SECONDS
+    status: Address | None = None
+    import_paths: list[Path] = []  # where a launcher found plug-ins
+
+
+class ServerJob(_Job):
+    """`out` has been created as a RunFolder."""
+
+    federation: Federation
+    out: Path
+    listen: Address
+    wait: float
+    durable: bool = True
+    certs: Path | None = None
+
+    def create_folder(self, *, resume: bool) -> None:
+        """Checks first what would otherwise leave an empty run behind."""
+        if self.device == "cuda":
+            from steadfed_runtime.devices import choose_device
+
+            choose_device(self.device)
+        self._trust()
+        self.listen.check_free("--listen")
+        if self.status is not None:
+            self.status.check_free("--status")
+        if not (resume and RunFolder.exists(self.out)):
+            RunFolder.create(self.out, self.federation)
+
+    def _trust(self) -> Trust | None:
+        return None if self.certs is None else Trust(self.certs)
+
+    def run(self) -> dict[str, Any]:
+        with RunFolder(self.out, self.federation) as folder:
+            from steadfed_runtime.devices import choose_device
+            from steadfed_server.rounds.coordinator import Coordinator
+            from steadfed_server.transport.serve import ServerOptions, serve
+
+            coordinator = Coordinator(self.federation, folder, choose_device(self.device), durable=self.durable)
+            options = ServerOptions(self.listen, self.wait, self.keepalive, self._trust(), self.status)
+            return run_loop(serve(coordinator, options))
+
+
+class WorkerJob(_Job):
+    """With `strategies`, its clients are attackers."""
+
+    server: Address
+    sites: list[Site]
+    backbone: Plugin | None = None
+    strategies: dict[str, Strategy] | None = None
+    taps: list[Address] = []
+    told: Disclosure = Disclosure()
+    target: Federation | None = None  # the coordinator's settings, if attackers know them
+    tap_listen: Address | None = None
+    hears_everyone: bool = True  # whether honest workers post there too
+
+    def run(self) -> None:
+        from steadfed_runtime.devices import choose_device
+        from steadfed_worker.transport.dialer import Dialling
+        from steadfed_worker.transport.host import Host
+
+        if self.strategies is None:
+            host = Host(choose_device(self.device), self.backbone, self.taps, self.told)
+        else:
+            from steadfed_byzantine.attacker import Coalition
+            from steadfed_byzantine.host import AdversaryHost
+
+            coalition = Coalition(self.strategies, self.target)
+            host = AdversaryHost(
+                choose_device(self.device),
+                self.backbone,
+                coalition,
+                self.taps,
+                self.tap_listen,
+                hears_everyone=self.hears_everyone,
+            )
+
+        async def main() -> None:
+            with web.serving(self.status, {}) if self.status else contextlib.nullcontext():
+                await host.run(self.sites, Dialling(self.server, self.keepalive))
+
+        run_loop(main())

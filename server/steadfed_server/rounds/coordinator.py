@@ -1,0 +1,221 @@
+"""The sequence of rounds. Both transports drive it, and so give the same weights.
+
+A round is a transaction: it, and the evaluation that follows it, count once its checkpoint is written.
+"""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable, Generator, Iterator
+
+import numpy as np
+import torch
+
+from steadfed_core import scaling
+from steadfed_core.compression import Sparse, codec_for
+from steadfed_core.errors import DivergedError, RunError
+from steadfed_core.models.shared import SharedModel
+from steadfed_core.randomness import derive, derive_seed, generator
+from steadfed_core.settings.federation import Federation
+from steadfed_core.settings.method import RandK
+from steadfed_runtime import events
+from steadfed_runtime.wire import federation_pb2 as pb
+from steadfed_runtime.wire.framing import Task
+from steadfed_runtime.wire.kinds import is_full
+from steadfed_server.rounds import cohorts, methods
+from steadfed_server.rounds.downlink import Downlink
+from steadfed_server.rounds.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
+from steadfed_server.store import progress
+from steadfed_server.store.results import Record, byte_counts, median_claim, write_results
+from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder
+
+_FAR = 3.0  # times the cohort's median distance from the aggregate
+
+
+class Coordinator:
+    def __init__(
+        self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool, resumable: bool = True
+    ) -> None:
+        self.federation = federation
+        self.on_round: Callable[[Record, float | None], object] = lambda _record, _median: None
+        self._folder, self._secret = folder, folder.secret
+        self._device, self._durable, self._resumable = device, durable, resumable
+        shared = SharedModel(federation.model, federation.data, federation.seed, device)
+        self.plan = federation.plan(derive(folder.secret, "run")[:8].hex(), shared.fingerprint)
+        self.d = shared.d
+        self._know_scaling: set[str] = set()
+        self._shapes = {name: view.shape for name, view in shared.named(shared.x).items()}
+        self.progress = progress.load(folder.state, federation.names, device) or progress.Progress.initial(
+            methods.State.initial(shared.x, federation), federation.names
+        )
+        self._downlink = Downlink(
+            self.progress.state, catch_up=self.plan.shared_mask, half=federation.wire_type == "bfloat16"
+        )
+        if not self.finished:
+            for log in (ROUNDS, EVALUATIONS):
+                folder.truncate(log, self.progress.log_sizes.get(log, 0))
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.round == self.federation.rounds
+
+    def exchanges(self) -> Iterator[Exchange]:
+        """The transport completes each exchange before it asks for the next."""
+        every = self.federation.evaluate_every or max(1, self.federation.rounds // 10)
+        for number in range(self.progress.round + 1, self.federation.rounds + 1):
+            began, traffic, evaluation = time.perf_counter(), Traffic(), None
+            try:
+                rejected = yield from self._agree_on_scaling(traffic)
+                record = yield from self._train(number, traffic)
+                record["rejected"] = rejected | record["rejected"]
+                if number % every == 0 or number == self.federation.rounds:
+                    evaluation = yield from self._evaluate(number, traffic, record)
+            except DivergedError as error:
+                raise DivergedError(
+                    f"the run diverged in round {number}: {error}.\nLower method.lr, standardize the data, or, "
+                    "if some clients may be attacking, set method.clip and a robust defence."
+                ) from None
+            record |= {**byte_counts(traffic), "seconds": time.perf_counter() - began, "time": time.time()}
+            self._commit(record, evaluation, traffic)
+
+    def _agree_on_scaling(self, traffic: Traffic) -> Generator[Exchange, None, dict[str, Reason]]:
+        """Once, before the first round. Returns who was rejected."""
+        federation, rejected = self.federation, dict[str, Reason]()
+        while federation.data.awaits_scaling and self.progress.scaling is None:
+            exchange = Summaries(federation.names, scaling.summary_bytes(federation.data))
+            yield exchange
+            progress.add_traffic(traffic, exchange.traffic)
+            rejected |= exchange.rejected
+            names = [name for name in federation.names if name in exchange.accepted]
+            if len(names) >= exchange.quorum:
+                # Even an undefended run should not lose its scale to a fifth of the sites.
+                f = max(federation.full_stage().f, -(-len(names) // 5))
+                self.progress.scaling = scaling.combine(
+                    np.stack([scaling.unpack(exchange.payloads[n]) for n in names]), f
+                )
+            elif len(names) + len(exchange.pending) < exchange.quorum:
+                raise RunError("most clients sent an invalid summary of their data, so it cannot be standardised.")
+            else:
+                events.warn("waiting", f"only {len(names)} clients have summarised their data; asking again")
+        return rejected
+
+    def _train(self, number: int, traffic: Traffic) -> Generator[Exchange, None, Record]:
+        federation, state = self.federation, self.progress.state
+        kind = methods.next_kind(federation, state, generator(self._secret, "coin", number).random())
+        stage = methods.sampling_stage(federation, kind)
+        cohort = cohorts.sample(federation, kind, generator(self._secret, "cohort", number))
+        seeds = {name: self._mask_seed(number, kind, name) for name in cohort}
+        codecs = {name: codec_for(self.plan, self.d, kind, seed) for name, seed in seeds.items()}
+        exchange = Updates(number, kind, codecs, stage.quorum, self._task_maker(number, kind, seeds))
+        yield exchange
+        self._note_replies(exchange, traffic)
+        record: Record = {
+            "round": number,
+            "kind": pb.Kind.Name(kind).lower(),
+            "cohort": cohort,
+            "missing": exchange.missing,
+            "rejected": dict(sorted(exchange.rejected.items())),
+            "clipped": [],
+            "far": [],
+            "radius": None,
+            "failed": len(exchange.accepted) < stage.quorum,
+        }
+        if record["failed"]:
+            return record
+        names, vectors = exchange.take_vectors(stage.vectors_needed, self._device)
+        codec = codecs[cohort[0]]
+        mask = codec.mask(self._device) if isinstance(codec, Sparse) and codec.shared else None
+        rng = generator(self._secret, "buckets", number)
+        if state.momenta is None:
+            step = methods.advance(federation, state, kind, vectors, len(names), mask, rng)
+        else:
+            step = methods.advance_over_roster(federation, state, kind, vectors, names, rng)
+        self.progress.state = step.state
+        self.progress.last_accepted |= dict.fromkeys(names, number)
+        self._downlink.advance(step.state, seeds[cohort[0]], mask)
+        clipped = [name for name, was in zip(names, step.clipped, strict=True) if was]
+        limit = _FAR * statistics.median_low(step.distances)
+        far = [name for name, distance in zip(names, step.distances, strict=True) if distance > limit > 0]
+        return record | {"clipped": clipped, "far": far, "radius": step.radius}
+
+    def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, Record]:
+        federation = self.federation
+        kind = pb.FINAL if number == federation.rounds else pb.EVALUATE
+        exchange = Scores(number, kind, federation.names, federation.data.metric, self._task_maker(number, kind, {}))
+        yield exchange
+        self._note_replies(exchange, traffic)
+        record["rejected"] = dict(sorted((exchange.rejected | record["rejected"]).items()))
+        scores = {name: exchange.scores[name] for name in federation.names if name in exchange.scores}
+        return {
+            "round": number,
+            "metric": {name: metric for name, (metric, _) in scores.items() if metric is not None},
+            "train_loss": {name: loss for name, (_, loss) in scores.items()},
+            "missing": exchange.missing,
+        }
+
+    def _mask_seed(self, number: int, kind: pb.Kind, name: str) -> int:
+        if not isinstance(self.federation.compression, RandK) or is_full(kind):
+            return 0
+        return derive_seed(self._secret, "mask", number, "" if self.plan.shared_mask else name)
+
+    def _task_maker(self, number: int, kind: pb.Kind, seeds: dict[str, int]) -> Callable[[str, bool], Task]:
+        def make(name: str, whole: bool) -> Task:
+            model, payload = self._downlink.model_for(name, kind, whole=whole)
+            agreed = self.progress.scaling
+            with_scaling = agreed is not None and (whole or name not in self._know_scaling)
+            if agreed is not None and with_scaling:
+                payload = [scaling.pack(agreed), *payload]
+            head = pb.Task(
+                scaling=with_scaling,
+                round=number,
+                kind=kind,
+                last_accepted=self.progress.last_accepted[name],
+                mask_seed=seeds.get(name, 0),
+                model=model,
+                size=sum(map(len, payload)),
+            )
+            return Task(head, payload)
+
+        return make
+
+    def _note_replies(self, exchange: Exchange, traffic: Traffic) -> None:
+        progress.add_traffic(traffic, exchange.traffic)
+        for name in exchange.accepted:
+            self._downlink.confirm(name)
+        self._know_scaling |= exchange.accepted
+        # One cohort may be mostly attackers; most of the roster cannot be.
+        broken = self.progress.not_finite
+        broken -= exchange.accepted
+        broken |= {name for name, reason in exchange.rejected.items() if reason is Reason.NOT_FINITE}
+        if 2 * len(broken) > len(self.progress.last_accepted):
+            raise DivergedError("most clients report numbers that are not finite")
+
+    def _commit(self, record: Record, evaluation: Record | None, traffic: Traffic) -> None:
+        done = self.progress
+        done.round = record["round"]
+        done.failed_rounds += record["failed"]
+        done.seconds += record["seconds"]
+        done.count(traffic)
+        for log, entry in ((ROUNDS, record), (EVALUATIONS, evaluation)):
+            if entry is not None:
+                done.log_sizes[log] = self._folder.append(log, entry, durable=self._durable)
+        if self._resumable:
+            progress.save(self._folder.state, done, durable=self._durable)
+        self._announce(record, evaluation)
+        self.on_round(record, median_claim(evaluation["metric"]) if evaluation else None)
+
+    def _announce(self, record: Record, evaluation: Record | None) -> None:
+        label = f"round {record['round']} of {self.federation.rounds}"
+        fields = {key: value for key, value in record.items() if key not in ("bytes_by_client", "time")}
+        if record["failed"]:
+            events.warn("round", f"{label} failed: too few valid replies", **fields)
+        else:
+            events.emit("round", label, level=logging.DEBUG, **fields)
+        if evaluation is not None:
+            metric = median_claim(evaluation["metric"])
+            shown = "unknown" if metric is None else f"{metric:.4g}"
+            message = f"{label}: the median claimed {self.federation.data.metric} is {shown}"
+            events.emit("evaluation", message, median=metric, **evaluation)
+
+    def conclude(self, farewell: Traffic, counted: str) -> Record:
+        return write_results(self._folder, self.progress, self.plan, self._shapes, farewell, counted)

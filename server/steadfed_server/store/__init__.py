@@ -1,0 +1,1 @@
+"""The coordinator's files: settings, logs, checkpoints and results."""

@@ -1,0 +1,73 @@
+"""What a finished run leaves behind: the shared model, and the coordinator's own summary."""
+
+import hashlib
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from steadfed_core import scaling
+from steadfed_core.errors import NothingTrainedError
+from steadfed_core.settings.federation import Plan
+from steadfed_core.vectors import to_bytes
+from steadfed_runtime import storage
+from steadfed_server.rounds.exchange import Traffic
+from steadfed_server.store.progress import Progress, add_traffic
+from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder
+
+Record = dict[str, Any]
+
+
+def byte_counts(traffic: Traffic) -> Record:
+    return {
+        "bytes_up": sum(up for up, _ in traffic.values()),
+        "bytes_down": sum(down for _, down in traffic.values()),
+        "bytes_by_client": dict(sorted(traffic.items())),
+    }
+
+
+def median_claim(claims: dict[str, float]) -> float | None:
+    return statistics.median(claims.values()) if claims else None
+
+
+def write_results(
+    folder: RunFolder, done: Progress, plan: Plan, shapes: Mapping[str, torch.Size], farewell: Traffic, counted: str
+) -> Record:
+    """Returns the summary. `farewell` is what moved after the last exchange."""
+    if done.failed_rounds == done.round:
+        raise NothingTrainedError(
+            f"every round failed, so nothing was trained. {folder.path / ROUNDS} lists who was missing or "
+            "rejected. Raise cohort.deadline, or lower cohort.quorum."
+        )
+    summary_path = folder.path / "summary.json"
+    if summary_path.exists():
+        return storage.read_json(summary_path)
+    if farewell:
+        done.count(farewell)
+        last = folder.last(ROUNDS)
+        add_traffic(last["bytes_by_client"], farewell)
+        folder.replace_last(ROUNDS, last | byte_counts(last["bytes_by_client"]))
+    x = done.state.x.cpu()
+    pieces = x.split([shape.numel() for shape in shapes.values()])
+    weights = {name: piece.view(shape).numpy() for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
+    plan = plan if done.scaling is None else plan.with_scaling(scaling.as_scaling(done.scaling))
+    storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": plan.plain()})
+    claims, counts = folder.last(EVALUATIONS), byte_counts(done.traffic)
+    summary = {
+        "rounds": done.round,
+        "failed_rounds": done.failed_rounds,
+        "seconds": done.seconds,
+        "weights_sha256": hashlib.sha256(to_bytes(x)).hexdigest(),
+        "parameters": len(x),
+        "metric": {"name": plan.data.metric, "median": median_claim(claims["metric"]), "per_client": claims["metric"]},
+        "train_loss": median_claim(claims["train_loss"]),
+        "bytes": {
+            "up": counts["bytes_up"],
+            "down": counts["bytes_down"],
+            "counted": counted,
+            "per_client": counts["bytes_by_client"],
+        },
+    }
+    storage.write_json(summary_path, summary)
+    return summary

@@ -1,0 +1,61 @@
+"""The compiled kernels beside the torch and NumPy path. test_defences.py checks both against formulas."""
+
+import shutil
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from steadfed import aggregate
+from steadfed_core import native
+from steadfed_core.native.sorting import trimming_network
+from steadfed_core.vectors import row_norms
+from support import formulas
+
+
+@pytest.fixture
+def compiled():
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler at install time")
+    assert native.handles(torch.zeros(2, 2))
+
+
+@pytest.mark.parametrize("n", range(1, 15))
+def test_a_trimming_network_parts_every_input_of_zeros_and_ones(n):
+    """By the zero-one principle, it then does so for all inputs."""
+    for f in range((n + 1) // 2):
+        values = np.array(list(product([0, 1], repeat=n))).T
+        expected = np.sort(values, axis=0)[f : n - f].sum(0)
+        for a, b in trimming_network(n, f):
+            values[a], values[b] = np.minimum(values[a], values[b]), np.maximum(values[a], values[b])
+        np.testing.assert_array_equal(values[f : n - f].sum(0), expected)
+
+
+@pytest.mark.parametrize("pre", [[], ["nnm"], ["arc", "bucketing"]], ids="+".join)
+@pytest.mark.parametrize("rule", formulas.RULES)
+@pytest.mark.parametrize(("n", "d"), [(9, 1), (10, 33), (14, 2049), (55, 40_001)])
+def test_kernels_agree_with_float64_and_with_the_fallback(compiled, monkeypatch, rule, pre, n, d):
+    if pre == ["nnm"] and rule in ("krum", "multi_krum", "mda"):
+        n = 5  # at which, with two rows far out, no tie is left to break
+    wide = torch.randn(n, d + 7, generator=torch.Generator().manual_seed(d)) + 1000
+    wide[0], wide[1] = 1e30, -1e20
+    rows, start = wide[:, 3 : 3 + d], torch.full((d,), 999.0)
+    found = aggregate(rows, rule, 2, pre, seed=0, start=start)
+    torch.testing.assert_close(
+        found.double(), aggregate(rows.double(), rule, 2, pre, seed=0, start=start), rtol=1e-6, atol=0
+    )
+    monkeypatch.setattr(native, "_library", lambda: None)
+    torch.testing.assert_close(found, aggregate(rows, rule, 2, pre, seed=0, start=start), rtol=1e-6, atol=0)
+
+
+def test_krum_chooses_rightly_under_a_large_offset_and_one_huge_coordinate():
+    for seed in range(20):
+        rows = np.random.default_rng(seed).normal(size=(11, 300)).astype(np.float32) + 100_000
+        rows[0, 0] = 1e30
+        np.testing.assert_array_equal(aggregate(rows, "krum", 2), formulas.RULES["krum"](rows.astype(np.float64), 2))
+
+
+def test_distances(compiled):
+    rows, centre = 1e30 * torch.randn(3, 1_000_003), 1e30 * torch.randn(1_000_003)
+    torch.testing.assert_close(row_norms(rows, centre), (rows.double() - centre).norm(dim=1))

@@ -1,0 +1,1 @@
+"""A site's finished model, and its use on new rows."""

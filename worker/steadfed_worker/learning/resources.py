@@ -1,0 +1,67 @@
+"""What the clients of one process share: the plan, one network, and files that several of them read."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from steadfed_core.errors import InputError
+from steadfed_core.models.shared import SharedModel
+from steadfed_core.settings.federation import Plan
+from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.schema import Schema
+from steadfed_worker.data.loading import read_site, split
+from steadfed_worker.data.rows import Rows
+from steadfed_worker.learning.examples import Examples
+
+Split = tuple[Rows, Rows]  # training and test
+
+
+def with_own_backbone(plan: Plan, backbone: Plugin | None) -> Plan:
+    """A plan only says that the backbone is custom. Which code runs is this site's own choice."""
+    if not isinstance(plan.model.backbone, Plugin):
+        if backbone is not None:
+            raise InputError(f"this federation uses the built-in {plan.model.backbone.kind}. Leave out --backbone.")
+        return plan
+    if backbone is None:
+        raise InputError(
+            "this federation uses a custom backbone, and a site runs only code that it names itself. "
+            "Get the code from the federation's operator, and pass --backbone package.module:name."
+        )
+    return plan.model_copy(update={"model": plan.model.model_copy(update={"backbone": backbone})})
+
+
+def build_shared_model(plan: Plan, device: torch.device) -> SharedModel:
+    shared = SharedModel(plan.model, plan.data, plan.seed, device)
+    if shared.fingerprint != plan.fingerprint:
+        raise InputError(
+            "this backbone differs from the federation's in its parameters' names, shapes or frozen values. "
+            "Pass --backbone with the same code and options as the coordinator's."
+        )
+    return shared
+
+
+class SharedResources:
+    def __init__(self, plan: Plan, device: torch.device, backbone: Plugin | None = None) -> None:
+        self.plan, self.device = with_own_backbone(plan, backbone), device
+        self.shared = build_shared_model(self.plan, device)
+        self._read: dict[Path, Split] = {}
+        self._examples: dict[int, tuple[Split, Schema, tuple[Examples, Examples]]] = {}
+
+    def initial_x(self) -> Tensor:
+        return build_shared_model(self.plan, self.device).x
+
+    def rows(self, path: Path, loader: Plugin | None, secret: bytes) -> Split:
+        if path in self._read:
+            return self._read[path]
+        rows = read_site(path, self.plan.data, loader)
+        parts = split(rows, self.plan.data, secret)
+        if rows.is_train is not None:  # then the split is the same for every client
+            self._read[path] = parts
+        return parts
+
+    def examples(self, parts: Split, schema: Schema) -> tuple[Examples, Examples]:
+        if id(parts) not in self._examples or self._examples[id(parts)][1] != schema:
+            made = Examples.of(parts[0], schema, self.device), Examples.of(parts[1], schema, self.device)
+            self._examples[id(parts)] = parts, schema, made
+        return self._examples[id(parts)][2]

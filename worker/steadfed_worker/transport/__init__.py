@@ -1,0 +1,1 @@
+"""A worker's gRPC side: it dials out, and hands tasks to `learning`."""

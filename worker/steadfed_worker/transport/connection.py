@@ -1,0 +1,150 @@
+"""One client's connection: it dials out, answers tasks, and dials again when the stream breaks."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+
+import grpc
+from pydantic import ValidationError
+
+from steadfed_core.errors import InputError, ProtocolError, RunError
+from steadfed_core.scaling import summary_bytes
+from steadfed_core.settings.federation import Plan
+from steadfed_runtime import events
+from steadfed_runtime.wire import federation_pb2 as pb
+from steadfed_runtime.wire.framing import VERSION, Reply, Task, frames, parse, read_whole
+from steadfed_runtime.wire.streams import STREAM_ERRORS, Call, StreamEndedError, read_frame
+from steadfed_worker.inference.site_model import MODEL
+from steadfed_worker.site import Site
+from steadfed_worker.transport.diagnosis import diagnose
+from steadfed_worker.transport.dialer import Dialer, Dialling
+
+_MAX_PLAN_BYTES = 2**26
+_MAX_PAUSE_SECONDS = 2.0
+_REMINDER_SECONDS = 30.0
+# A site that has its final model stops looking for a coordinator that never said goodbye.
+_FINISHED_PATIENCE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Responder:
+    d: int
+    respond: Callable[[Task], Awaitable[Reply]]
+
+
+Prepare = Callable[[Site, Plan], Awaitable[Responder]]
+
+
+class Stream:
+    """A call, from the client's side."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._scaling_bytes = 0
+
+    async def read(self) -> pb.Down:
+        return parse(pb.Down, await read_frame(self.call))
+
+    async def write(self, message: Iterable[bytes]) -> None:
+        """A failure shows at the next read, after whatever the coordinator sent before it closed."""
+        with contextlib.suppress(*STREAM_ERRORS):
+            for frame in message:
+                await self.call.write(frame)
+
+    async def greet(self, name: str) -> Plan:
+        await self.write(frames(pb.Up(hello=pb.Hello(version=VERSION, name=name))))
+        frame = await self.read()
+        if frame.WhichOneof("head") != "welcome" or frame.welcome.size > _MAX_PLAN_BYTES:
+            raise ProtocolError("Welcome must follow Hello")
+        try:
+            plan = Plan.model_validate_json(b"".join(await read_whole(frame, frame.welcome.size, self.read)))
+        except ValidationError:
+            raise InputError(
+                "this worker does not understand the coordinator's settings. Install the same release on both."
+            ) from None
+        self._scaling_bytes = summary_bytes(plan.data)
+        return plan
+
+    async def ready(self) -> None:
+        await self.write(frames(pb.Up(ready=pb.Ready())))
+
+    async def next_task(self, d: int) -> Task | None:
+        """None once the run is complete."""
+        frame = await self.read()
+        if frame.WhichOneof("head") == "goodbye":
+            if frame.goodbye.error:
+                raise RunError(f"the coordinator stopped: {frame.goodbye.error}")
+            return None
+        if frame.WhichOneof("head") != "task" or frame.task.size > 8 * d + self._scaling_bytes:
+            raise ProtocolError("only tasks that fit the model, and Goodbye, may follow Ready")
+        head = pb.Task()
+        head.CopyFrom(frame.task)  # so that it does not keep the frame's data alive
+        return Task(head, await read_whole(frame, head.size, self.read))
+
+
+class Connection:
+    def __init__(self, site: Site, dialling: Dialling, prepare: Prepare) -> None:
+        self._site, self._dialer, self._prepare = site, Dialer(site, dialling), prepare
+        self._plan: Plan | None = None
+        self._responder: Responder | None = None
+        self._outage_began: float | None = None
+        self._next_reminder = 0.0
+
+    async def run(self) -> None:
+        """Until the coordinator says goodbye."""
+        async with self._dialer:
+            while not await self._attempt():
+                now = time.monotonic()
+                self._outage_began = self._outage_began or now
+                if now - self._outage_began > _FINISHED_PATIENCE_SECONDS and self._has_model():
+                    return
+                pause = min(0.1 + (now - self._outage_began) / 5, _MAX_PAUSE_SECONDS)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+    async def _attempt(self) -> bool:
+        async with self._dialer.stream() as call:
+            try:
+                await self._converse(Stream(call))
+            except StreamEndedError:
+                await self._explain(await call.code(), await call.details())
+                return False
+            except ProtocolError as error:
+                raise RunError(f"the coordinator at {self._dialer.server} broke the protocol: {error}.") from None
+        return True
+
+    def _has_model(self) -> bool:
+        return (self._site.state / MODEL).exists()
+
+    async def _explain(self, code: grpc.StatusCode, details: str) -> None:
+        """Raises if trying again cannot help."""
+        name, server = self._site.name, self._dialer.server
+        if code in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.PERMISSION_DENIED):
+            raise InputError(f"the coordinator at {server} refused {name}: {details}.")
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            raise InputError(f"{server} is a gRPC server, but not a steadfed coordinator. Check --server.")
+        if code == grpc.StatusCode.ABORTED:
+            raise RunError(f"{details}. An identity has one vote, so run one worker for it.")
+        # gRPC says this when a connection was made, but no stream came of it.
+        reached = "failed to connect" in details and not any(word in details for word in ("refused", "unreachable"))
+        if reached and (problem := await asyncio.to_thread(diagnose, server, self._dialer.bundle)):
+            raise InputError(problem)
+        if time.monotonic() >= self._next_reminder:
+            self._next_reminder = time.monotonic() + _REMINDER_SECONDS
+            why = details.rpartition("last error: ")[2].strip()[:200] or code.name
+            events.emit("waiting", f"{name} is waiting for the coordinator at {server} ({why})", client=name)
+
+    async def _converse(self, stream: Stream) -> None:
+        name, plan = self._site.name, await stream.greet(self._site.name)
+        if self._responder is None or plan != self._plan:
+            self._plan, self._responder = plan, await self._prepare(self._site, plan)
+        await stream.ready()
+        self._outage_began, self._next_reminder = None, 0.0
+        events.emit("joined", f"{name} has joined {self._dialer.server}", client=name)
+        while task := await stream.next_task(self._responder.d):
+            await stream.write((await self._responder.respond(task)).frames())
+            del task
+        if not self._has_model():
+            events.warn("finished", f"the run ended while {name} was away, so it has no final model")
