@@ -4,16 +4,13 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from steadfed._experiment.identifiers import without_identifiers
 from steadfed._experiment.schemas import infer_columns, spellings
 from steadfed._experiment.sources import list_files
 from steadfed_core.errors import InputError
-from steadfed_core.settings.schema import Columns
 from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.rows import labelled
@@ -22,7 +19,6 @@ from steadfed_worker.data.table_formats import read_table
 
 _MOST_NUMERIC_CLASSES = 10
 _LARGEST_COHORT = 200
-_IDENTIFIER = re.compile(r"(^|[\W_])(id|uuid|mrn|ssn|index|serial)([\W_]|$)|(^|[\W_])(no|nr|number|key)\.?$")
 
 _TEMPLATE = """\
 # Train with `steadfed run` on this file. docs/settings.md explains every key.
@@ -66,7 +62,7 @@ def draft(data: Path, target: str, client_column: str | None, task: str | None, 
     tables = [labelled(table, target, regression=task == "regression") for table in tables]
     skip = [target] if client_column is None else [target, client_column]
     sites = len(tables) if client_column is None else len(spellings(tables, client_column))
-    columns = _without_identifiers(tables, infer_columns(tables, skip))
+    columns = without_identifiers(tables, infer_columns(tables, skip))
     if task == "classification":
         classes = classes or list(spellings(tables, target).values())
     rows = sum(map(len, tables))
@@ -98,34 +94,6 @@ def _guess_task(tables: Sequence[Table], target: str) -> str:
     task = "classification" if texts >= numbers or few else "regression"
     events.emit("note", f"{target} looks like a target for {task}; --task says otherwise")
     return task
-
-
-def _without_identifiers(tables: Sequence[Table], columns: Columns) -> Columns:
-    kept: Columns = {}
-    for name, kind in columns.items():
-        if _is_identifier(tables, name, numeric=kind == "number"):
-            events.warn("note", f"left out the column {name}, which looks like an identifier")
-        else:
-            kept[name] = kind
-    if not kept:
-        raise InputError("no column is left to learn from. Add feature columns.")
-    return kept
-
-
-def _is_identifier(tables: Sequence[Table], name: str, *, numeric: bool) -> bool:
-    """Nearly every row has its own value; and for numbers, they are whole, and count up or are named so."""
-    rows = sum(map(len, tables))
-    distinct = sum(len(set(table.column(name))) for table in tables)
-    named = bool(_IDENTIFIER.search(cells.fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
-    if rows < 10 or distinct < (0.5 if named else 0.95) * rows:
-        return False
-    if not numeric:
-        return True
-    parts = [values[~np.isnan(values)] for table in tables for values in [table.numbers(name)]]
-    if not all((part == part.round()).all() for part in parts):
-        return False
-    steps = [b - a for part in parts for a, b in pairwise(np.sort(part).tolist())]
-    return named or sum(step == 1 for step in steps) >= 0.9 * len(steps)
 
 
 def _classes_line(classes: Any) -> str:
