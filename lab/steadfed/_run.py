@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -83,8 +83,10 @@ def run(
     return Result(folder, summary)
 
 
-def load_setup(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Setup:
-    settings, document = read_experiment(source, overrides)
+def load_setup(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], import_paths: Sequence[Path] = ()
+) -> Setup:
+    settings, document = read_experiment(source, overrides, import_paths)
     with document.locating():
         return prepare(settings)
 

@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 
 from steadfed_core.errors import InputError
 from steadfed_core.settings.base import Section, SettingError, suggest
+from steadfed_core.settings.plugin import Unquoted
 from steadfed_runtime.text import read_text
 
 S = TypeVar("S", bound=Section)
@@ -148,7 +149,7 @@ def parse_yaml(text: str, name: str, lines: dict[str, int] | None = None) -> Any
         if isinstance(node, yaml.SequenceNode):
             return [convert(item, (*path, str(index))) for index, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
-            return None if node.tag.endswith(":null") else node.value
+            return None if node.tag.endswith(":null") else _text(node)
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
@@ -173,6 +174,10 @@ def parse_yaml(text: str, name: str, lines: dict[str, int] | None = None) -> Any
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{name} is not valid YAML: {str(error).splitlines()[0]}.") from None
     return None if root is None else convert(root, ())
+
+
+def _text(node: Any) -> str:
+    return str(node.value) if node.style else Unquoted(node.value)
 
 
 def _compose(text: str) -> Any:
@@ -202,8 +207,21 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
     return overrides
 
 
+class _Dumper(yaml.SafeDumper):
+    def text(self, value: str) -> yaml.Node:
+        """Quotes what YAML takes for text but a plug-in's options do not, such as 1e3."""
+        stays_text = isinstance(Unquoted(value).typed(), str)
+        return self.represent_scalar("tag:yaml.org,2002:str", str(value), None if stays_text else "'")
+
+
+_Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_representer(Unquoted, lambda dumper, value: dumper.represent_data(value.typed()))
+
+
 def to_yaml(values: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(dict(values), sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+    return yaml.dump(
+        dict(values), Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+    )
 
 
 def changed_keys(old: Any, new: Any, prefix: str = "") -> list[str]:

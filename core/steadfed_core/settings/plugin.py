@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from traceback import extract_tb
 from typing import Annotated, Any, Literal
 
@@ -21,19 +20,24 @@ def _check_name(name: str) -> str:
     return name
 
 
+class Unquoted(str):
+    """Text that a settings file has without quotes. Among a plug-in's options, it may be a number or a truth value."""
+
+    def typed(self) -> int | float | bool | str:
+        if re.fullmatch(r"[+-]?(0|[1-9]\d{0,999})", self):
+            return int(self)
+        if re.fullmatch(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", self):
+            return float(self)
+        return {"true": True, "false": False}.get(self.lower(), str(self))
+
+
 def _typed(value: Any) -> Any:
     """Settings files leave scalars as text until a type is known, and a plug-in's options have none."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_typed(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"[+-]?(0|[1-9]\d*)", value):
-        return int(value)
-    if re.fullmatch(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", value):
-        return float(value)
-    return {"true": True, "false": False}.get(value.lower(), value)
+    return value.typed() if isinstance(value, Unquoted) else value
 
 
 class Plugin(Section):
@@ -55,7 +59,8 @@ class Plugin(Section):
                 ) from None
             raise
         if not callable(found):
-            raise InputError(f"the module {module} has no function or class {attribute}. Check {self.name}.")
+            file = getattr(sys.modules.get(module), "__file__", None) or "no file"
+            raise InputError(f"the module {module} ({file}) has no function or class {attribute}. Check {self.name}.")
         return found
 
     def call(self, *arguments: Any) -> Any:
@@ -81,8 +86,3 @@ class PluginChoice(Section):
     """A plug-in on a command line."""
 
     plugin: Annotated[Plugin, BARE_KIND]
-
-
-def search_in(*folders: Path) -> None:
-    """Also look for plug-ins in these folders, after everything that is installed."""
-    sys.path.extend(path for folder in folders if (path := str(folder.absolute())) not in sys.path)

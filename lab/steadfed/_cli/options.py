@@ -51,8 +51,9 @@ Loader = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Your ow
 def plugin(text: str | None, flag: str) -> "Plugin | None":
     if text is None:
         return None
-    from steadfed_core.settings.plugin import PluginChoice, search_in
+    from steadfed_core.settings.plugin import PluginChoice
     from steadfed_runtime.documents import Document, parse_yaml
+    from steadfed_runtime.plugins import search_in
 
     search_in(Path())
     chosen = Document(flag, {"plugin": parse_yaml(text, flag)}).validate(PluginChoice).plugin

@@ -135,8 +135,9 @@ def adversary(
 
     from steadfed._launch.roles import WorkerJob, read_federation
     from steadfed_byzantine.settings import Strategy
-    from steadfed_core.settings.plugin import Plugin, search_in
+    from steadfed_core.settings.plugin import Plugin
     from steadfed_runtime.documents import Document, parse_yaml
+    from steadfed_runtime.plugins import search_in
     from steadfed_worker.site import Site, folder_name, site_name
 
     events.log_to_stdout(as_json=log is LogFormat.json)

@@ -53,8 +53,8 @@ def stress(
     from steadfed._run import default_folder, load_setup
     from steadfed._stress import files, findings, grid, open_folder
     from steadfed._trials import Trial, Trials
-    from steadfed_core.settings.plugin import search_in
     from steadfed_runtime.documents import parse_overrides
+    from steadfed_runtime.plugins import search_in
 
     if resume and out is None:
         raise InputError("resuming needs the results' folder. Pass it as --out.")

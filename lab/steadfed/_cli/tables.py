@@ -124,8 +124,8 @@ def export(
 
 
 def _load(folder: Path, backbone: str | None, device: DeviceName) -> "SiteModel":
-    from steadfed_core.settings.plugin import search_in
     from steadfed_runtime.devices import choose_device
+    from steadfed_runtime.plugins import search_in
     from steadfed_worker.inference.site_model import SiteModel
 
     search_in(Path())

@@ -1,6 +1,6 @@
 """The experiment file: the coordinator's settings, plus the data and the attackers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,9 +11,10 @@ from steadfed_core.errors import InputError
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
 from steadfed_core.settings.federation import Training
 from steadfed_core.settings.link import LinkProfile
-from steadfed_core.settings.plugin import Plugin, search_in
+from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Classes, Columns, Fraction, TaskName
 from steadfed_runtime.documents import Document
+from steadfed_runtime.plugins import search_in
 
 Clients = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -111,7 +112,9 @@ class Experiment(Training):
         return [choice for choice in choices if isinstance(choice, Plugin)]
 
 
-def read_experiment(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Experiment, Document]:
+def read_experiment(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], import_paths: Sequence[Path] = ()
+) -> tuple[Experiment, Document]:
     """With absolute paths. Relative ones start at the file, or for a mapping at the working folder."""
     document = Document.read(source) if isinstance(source, Path) else Document.of("the experiment", source)
     if "roster" in document.values and "data" not in document.values:
@@ -121,7 +124,7 @@ def read_experiment(source: Path | Mapping[str, Any], overrides: Mapping[str, An
     experiment = document.validate(Experiment)
     data, base = experiment.data, source.parent if isinstance(source, Path) else Path()
     if experiment.plugins:
-        search_in(base, Path())
+        search_in(*import_paths, base, Path())
     if not isinstance(data, Digits):
         paths = {"path": data.path, "test_path": data.test_path}
         absolute = {key: _locate(base, path) for key, path in paths.items() if path is not None}

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed_core.errors import InputError, RunError
-from steadfed_core.settings.plugin import search_in
 from steadfed_runtime import events
+from steadfed_runtime.plugins import search_in
 
 
 def _exit_with_parent() -> None:

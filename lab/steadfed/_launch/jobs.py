@@ -7,6 +7,7 @@ from pathlib import Path
 from steadfed._experiment.setup import Setup
 from steadfed._launch.roles import WorkerJob
 from steadfed_core.cores import usable_cores
+from steadfed_runtime.plugins import searched
 from steadfed_runtime.wire.options import Address
 from steadfed_worker.site import Site
 
@@ -53,3 +54,9 @@ def plugin_sources(setup: Setup) -> list[Path]:
         top = sys.modules[plugin.name.partition(":")[0].partition(".")[0]]
         sources.update(getattr(top, "__path__", None) or filter(None, [getattr(top, "__file__", None)]))
     return sorted(Path(source).absolute() for source in sources)
+
+
+def import_paths(setup: Setup) -> list[Path]:
+    """Where a child process finds the same plug-ins as this one. The order matters if two folders share a name."""
+    sources = plugin_sources(setup)
+    return [*searched(), *(source.parent for source in sources)] if sources else []

@@ -63,7 +63,7 @@ def launch(setup: Setup, out: Path, scratch: Path, device: str, processes: int |
 
         def start(role: str, job: ServerJob | WorkerJob) -> None:
             job_file = scratch / f"job-{next(numbers)}.json"
-            job = job.model_copy(update={"import_paths": [path.parent for path in jobs.plugin_sources(setup)]})
+            job = job.model_copy(update={"import_paths": jobs.import_paths(setup)})
             job_file.write_text(job.model_dump_json(), encoding="utf-8")
             supervisor.watch(role, _Process(role, job_file, setup.federation.threads))
 

@@ -11,9 +11,10 @@ from steadfed_byzantine.settings import Strategy
 from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation
-from steadfed_core.settings.plugin import Plugin, search_in
+from steadfed_core.settings.plugin import Plugin
 from steadfed_runtime import web
 from steadfed_runtime.documents import Document
+from steadfed_runtime.plugins import search_in, warn_if_hidden
 from steadfed_runtime.process import run_loop
 from steadfed_runtime.wire.options import KEEPALIVE_SECONDS, Address
 from steadfed_server.store.run_folder import RunFolder
@@ -51,6 +52,7 @@ def check_plugins(federation: Federation, plugins: Iterable[Plugin]) -> None:
     """That they import, and that a custom backbone fits the data."""
     for plugin in plugins:
         plugin.load()
+        warn_if_hidden(plugin)
     if isinstance(federation.model.backbone, Plugin):
         from steadfed_core.models.shared import SharedModel
         from steadfed_runtime.devices import choose_device

@@ -13,7 +13,6 @@ from steadfed._launch import launch
 from steadfed._run import load_setup
 from steadfed._trials.trial import Mark, Outcome, Trial
 from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
-from steadfed_core.settings.plugin import search_in
 from steadfed_runtime import events
 from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, read_log
 
@@ -21,7 +20,6 @@ from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, rea
 def execute(text: str) -> str:
     """From a Trial to an Outcome or an error, all as JSON."""
     trial, began = Trial.model_validate_json(text), time.perf_counter()
-    search_in(*trial.import_paths)
     try:
         with events.muted(), tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
             outcome = _outcome(trial, Path(scratch, "run"))
@@ -35,7 +33,7 @@ def execute(text: str) -> str:
 
 
 def _outcome(trial: Trial, folder: Path) -> Outcome:
-    setup = replace(load_setup(trial.experiment, {}), resumable=False)
+    setup = replace(load_setup(trial.experiment, {}, trial.import_paths), resumable=False)
     if trial.validation:
         from steadfed._controls.validation import for_validation
 
