@@ -19,6 +19,7 @@ from steadfed_runtime.text import read_text
 
 S = TypeVar("S", bound=Section)
 
+_MAX_BYTES = 20_000_000
 _MAX_VALUES = 1_000_000  # aliases can make a small file expand without end
 
 
@@ -34,7 +35,7 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> Self:
         lines: dict[str, int] = {}
-        values = parse_yaml(read_text(path), str(path), lines)
+        values = parse_yaml(read_text(path, _MAX_BYTES), str(path), lines)
         if not isinstance(values, dict):
             raise InputError(f"{path} holds no settings. It needs lines such as `rounds: 100`.")
         return cls(str(path), values, lines)
@@ -140,27 +141,35 @@ class Document:
 
 def parse_yaml(text: str, name: str, lines: dict[str, int] | None = None) -> Any:
     """Mappings, lists, text and None. Fills `lines` with the line of each dotted key."""
-    budget = iter(range(_MAX_VALUES))
+    budget = _MAX_VALUES
     found = {} if lines is None else lines
 
-    def convert(node: yaml.Node, path: tuple[str, ...]) -> Any:
-        if next(budget, None) is None or len(path) > 32:
+    def convert(node: yaml.Node, path: tuple[str, ...], depth: int) -> Any:
+        nonlocal budget
+        # An alias repeats long text, and a long key the path of all below it, so they count by their length.
+        budget -= 1 + (sum(map(len, path)) + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)) // 100
+        if budget < 0 or depth > 32:
             raise InputError(f"{name} is too large or too deeply nested to be settings.")
         if isinstance(node, yaml.SequenceNode):
-            return [convert(item, (*path, str(index))) for index, item in enumerate(node.value)]
+            return [convert(item, (*path, str(index)), depth + 1) for index, item in enumerate(node.value)]
         if not isinstance(node, yaml.MappingNode):
             return None if node.tag.endswith(":null") else _text(node)
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key, line = str(key_node.value), key_node.start_mark.line + 1
+            key, line = key_node.value, key_node.start_mark.line + 1
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise InputError(
+                    f"{name}, line {line}: a list or mapping is used as a key. Use a name, or put it in quotes."
+                )
             if key in own:
                 raise InputError(f"{name}, line {line}: {'.'.join((*path, key))} is set twice. Keep one.")
-            if key_node.tag.endswith(":merge") and isinstance(value_node, yaml.MappingNode):
-                merged |= convert(value_node, path)
+            if key_node.tag.endswith(":merge") and (parents := _merged_mappings(value_node)):
+                for parent in reversed(parents):
+                    merged |= convert(parent, path, depth + 1)
             else:
                 found[".".join((*path, key))] = line
-                own[key] = convert(value_node, (*path, key))
+                own[key] = convert(value_node, (*path, key), depth + 1)
         return merged | own
 
     try:
@@ -173,7 +182,13 @@ def parse_yaml(text: str, name: str, lines: dict[str, int] | None = None) -> Any
         ) from None
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{name} is not valid YAML: {str(error).splitlines()[0]}.") from None
-    return None if root is None else convert(root, ())
+    return None if root is None else convert(root, (), 0)
+
+
+def _merged_mappings(node: yaml.Node) -> list[yaml.Node]:
+    """What follows `<<:`, if it is a mapping or a list of them."""
+    nodes = node.value if isinstance(node, yaml.SequenceNode) else [node]
+    return nodes if all(isinstance(each, yaml.MappingNode) for each in nodes) else []
 
 
 def _text(node: Any) -> str:

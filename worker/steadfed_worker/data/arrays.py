@@ -33,7 +33,7 @@ class Arrays:
 
 def read_npz(path: Path, shape: Sequence[int] | None = None, *, with_labels: bool = True) -> Arrays:
     try:
-        with np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path)), allow_pickle=False) as file:
+        with np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path, 9 * MAX_VALUES)), allow_pickle=False) as file:
             found = {name.lower() if name in ("X", "Y") else name: np.asarray(file[name]) for name in file.files}
     except InputError:
         raise
