@@ -1,13 +1,10 @@
-"""Parquet, spreadsheets, image folders and LEAF. CSV, NPZ and LIBSVM are in test_data.py."""
-
-import json
+"""Parquet and spreadsheets. CSV is in test_data.py."""
 
 import numpy as np
 import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from PIL import Image
 
 from steadfed import InputError
 from steadfed._run import load_setup
@@ -71,30 +68,3 @@ def test_a_table_past_the_limit_is_refused_before_it_is_parsed(tmp_path):
     (tmp_path / "a.csv").write_text("a,b,c,outcome\n" + "1,1,1,1\n" * 5_000_001)
     with pytest.raises(InputError, match="20,000,008 cells"):
         load(tmp_path)
-
-
-def test_image_folders(tmp_path):
-    for site, label, mode, size in [("a", "cat", "RGB", 6), ("a", "dog", "L", 9), ("b", "cat", "RGBA", 6)]:
-        (tmp_path / site / label).mkdir(parents=True)
-        Image.new("RGB", (size, 4), (200, 200, 200) if mode == "L" else (10, 20, 30)).convert(mode).save(
-            tmp_path / site / label / "1.PNG"
-        )
-    setup = load(tmp_path, "images", partition={"kind": "column", "column": "site"})
-    assert (setup.federation.data.shape, setup.federation.data.classes) == ([3, 4, 6], ["cat", "dog"])
-    assert setup.rows["a"].x[:, :, 0, 0].tolist() == [[10, 20, 30], [200, 200, 200]]
-    (tmp_path / "b/cat/2.png").write_text("no image")
-    with pytest.raises(InputError, match=r"2\.png cannot be read as an image"):
-        load(tmp_path, "images")
-
-
-def test_leaf(tmp_path):
-    for part, users in (("train", {"u1": [0, 1], "u2": [1]}), ("test", {"u1": [1], "u2": [0]})):
-        data = {user: {"x": [[y, 1, 2, 3] for y in labels], "y": labels} for user, labels in users.items()}
-        (tmp_path / f"{part}.json").write_text(json.dumps({"users": list(users), "user_data": data}))
-    by_user = {"kind": "column", "column": "user"}
-    setup = load(
-        tmp_path / "train.json", "leaf", test_path=str(tmp_path / "test.json"), partition=by_user, shape=[1, 2, 2]
-    )
-    rows = setup.rows["u1"]
-    assert (rows.y.tolist(), rows.is_train.tolist()) == ([0, 1, 1], [True, True, False])
-    assert rows.x[1].tolist() == [[[1, 1], [2, 3]]]

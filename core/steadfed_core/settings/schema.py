@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from steadfed_core.settings.base import Count, Section
+from steadfed_core.settings.layout import Layout
 
 TaskName = Literal["classification", "regression"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -26,7 +27,7 @@ class Scaling(Section):
     target_deviation: Deviation = 1.0
 
 
-class Schema(Section):
+class Schema(Layout):
     task: TaskName
     target: str | None = None
     classes: Classes | None = Field(default=None, min_length=2)

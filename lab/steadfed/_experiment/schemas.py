@@ -29,7 +29,7 @@ def infer_schema(data: Data, sources: Sequence[Source]) -> Schema:
     }
     if not isinstance(data, TableFiles):
         assert isinstance(sources[0], Arrays)
-        return Schema(shape=list(sources[0].x.shape[1:]), **common)
+        return Schema(shape=list(sources[0].x.shape[1:]), **sources[0].layout.layout_keys(), **common)
     if cells.fold(data.target) in map(cells.fold, data.columns or {}):
         raise SettingError("data.columns", f"data.columns lists the target, {data.target}.\nRemove it there.")
     tables = [source for source in sources if isinstance(source, Table)]

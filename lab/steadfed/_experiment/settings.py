@@ -10,6 +10,7 @@ from steadfed_byzantine.settings import Strategy
 from steadfed_core.errors import InputError
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
 from steadfed_core.settings.federation import Training
+from steadfed_core.settings.layout import Layout
 from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Classes, Columns, Fraction, TaskName
@@ -69,12 +70,12 @@ class _Files(_Data):
     classes: Classes | None = Field(default=None, min_length=2)
 
 
-class ArrayFiles(_Files):
+class ArrayFiles(Layout, _Files):
     kind: Literal["arrays", "libsvm", "images", "leaf"]
     shape: list[Count] | None = Field(default=None, min_length=1)
 
 
-class LoadedFiles(_Files, Plugin):
+class LoadedFiles(Layout, _Files, Plugin):
     shape: list[Count] | None = Field(default=None, min_length=1)
 
 

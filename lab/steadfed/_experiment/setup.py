@@ -20,6 +20,7 @@ from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
 from steadfed_runtime import storage
 from steadfed_worker.data import cells
+from steadfed_worker.data.arrays import as_stored
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.site import Disclosure, Site, folder_name
 
@@ -67,7 +68,7 @@ class Setup:
         rows, classes = self.rows[name], self.federation.data.label_of_class
         y = np.array(classes)[rows.y] if classes else rows.y
         with storage.writing(path):
-            np.savez(path, x=rows.x, y=y, is_train=np.asarray(rows.is_train))
+            np.savez(path, x=as_stored(rows.x, self.federation.data), y=y, is_train=np.asarray(rows.is_train))
 
     def write_sites(self, scratch: Path, out: Path) -> list[Site]:
         """Gives each client a file of its own rows, which it reads as a real site would."""

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from steadfed._experiment.settings import Data, Digits, LoadedFiles, TableFiles
+from steadfed._experiment.array_sources import read_arrays
+from steadfed._experiment.settings import Data, Digits, TableFiles
 from steadfed_core.settings.base import SettingError
 from steadfed_worker.data import cells
 from steadfed_worker.data import table_formats as tables
-from steadfed_worker.data.arrays import Arrays, read_libsvm, read_npz
-from steadfed_worker.data.collections import read_custom, read_images, read_leaf
+from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.rows import Source, labelled
 
 _SUFFIXES = {
@@ -31,17 +31,8 @@ def read_sources(data: Data) -> tuple[list[Source], list[Source]]:
     if isinstance(data, TableFiles):
         regression = data.task == "regression"
         sources = [labelled(tables.read_table(path, data.target), data.target, regression=regression) for path in paths]
-    elif isinstance(data, LoadedFiles):
-        sources = [read_custom(data, path, data.shape) for path in paths]
-    elif data.kind == "libsvm":
-        sources = list(read_libsvm(paths, data.shape[0] if data.shape else None))
-    elif data.kind == "images":
-        if data.shape is not None and (len(data.shape) != 3 or data.shape[0] not in (1, 3)):
-            raise SettingError("data.shape", "data.shape must be [channels, height, width], with 1 or 3 channels.")
-        first = read_images(paths[0], data.shape)
-        sources = [first, *(read_images(path, first.x.shape[1:]) for path in paths[1:])]
     else:
-        sources = [(read_leaf if data.kind == "leaf" else read_npz)(path, data.shape) for path in paths]
+        sources = list(read_arrays(data, paths))
     return sources[: len(train)], sources[len(train) :]
 
 

@@ -51,7 +51,10 @@ class RunFolder:
             raise InputError(f"{path} holds no run to resume. Check --out, or leave out --resume.")
         stored = storage.read_json(path / IDENTITY)
         # Validating again fills in the defaults of keys that are newer than the folder.
-        refuse_changes(path, Federation.model_validate(stored["settings"]).plain(), federation.plain())
+        old, new = Federation.model_validate(stored["settings"]).plain(), federation.plain()
+        # An older folder lacks these, which only record how its files were read all along.
+        unsaid = {key: new["schema"][key] for key in ("first_index", "channels") if key in new["schema"]}
+        refuse_changes(path, old | {"schema": unsaid | old["schema"]}, new)
         self.secret = bytes.fromhex(stored["secret"])
         self._lock = FileLock(self.state / "lock", thread_local=False)
 

@@ -5,28 +5,35 @@ from pathlib import Path
 
 from steadfed_core.errors import InputError
 from steadfed_core.randomness import generator
+from steadfed_core.settings.layout import Layout
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
-from steadfed_worker.data.arrays import read_libsvm, read_npz
-from steadfed_worker.data.collections import read_custom, read_images, read_leaf
+from steadfed_worker.data.images.decoding import suffixes
+from steadfed_worker.data.images.folders import read_images
+from steadfed_worker.data.leaf import read_leaf
+from steadfed_worker.data.libsvm import read_libsvm, warn_of_guess
+from steadfed_worker.data.npz import read_npz
 from steadfed_worker.data.rows import Rows, Source, encode, hold_out, labelled
 from steadfed_worker.data.table_formats import read_table
 
 
 def open_source(path: Path, schema: Schema, loader: Plugin | None, *, with_labels: bool = True) -> Source:
     shape = schema.input_shape
+    layout, suffix = Layout(**schema.layout_keys()), Path(path.name.lower().removesuffix(".gz")).suffix
     if loader is not None:
-        return read_custom(loader, path, shape)
-    if path.is_dir():
+        from steadfed_worker.data.loaders.reading import read_custom  # it imports torch
+
+        return read_custom(loader, [path], shape, layout, with_labels=with_labels)[0]
+    if path.is_dir() or (schema.columns is None and suffix in suffixes()):
         if len(shape) != 3:
-            raise InputError(f"{path} is a folder, but this federation's data is not images. Pass a file.")
-        return read_images(path, shape, with_labels=with_labels)
-    if path.suffix.lower() == ".npz":
-        return read_npz(path, shape, with_labels=with_labels)
-    if path.suffix.lower() == ".json":
-        return read_leaf(path, shape)
+            raise InputError(f"{path} is a folder or an image, but this federation's data is not images. Pass a file.")
+        return read_images([path], shape, layout, with_labels=with_labels)[0]
+    if suffix in (".npz", ".json"):
+        return (read_npz if suffix == ".npz" else read_leaf)([path], shape, layout, with_labels=with_labels)[0]
     if schema.columns is None or schema.target is None:
-        return read_libsvm([path], shape[0])[0]
+        source = read_libsvm([path], shape, layout, with_labels=with_labels)[0]
+        warn_of_guess(source, layout)
+        return source
     if not with_labels:
         return read_table(path, next(iter(schema.columns)))
     return labelled(read_table(path, schema.target), schema.target, regression=schema.classes is None)
