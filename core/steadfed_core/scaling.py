@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from steadfed_core.deferred import Tensor
+from steadfed_core.deferred import Tensor, torch
 from steadfed_core.settings.schema import Scaling, Schema
 
 Summary = NDArray[np.float64]
@@ -18,6 +18,8 @@ Summary = NDArray[np.float64]
 INPUT_LIMIT = 10.0
 _LARGEST = 1e100
 _ROWS_AT_ONCE = 4096
+_LARGEST_OFFSET = 2.0
+_BISECTIONS = 16
 
 
 def summary_bytes(schema: Schema) -> int:
@@ -90,11 +92,41 @@ def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[np.float3
 
 def scaled_target(y: NDArray[Any], schema: Schema) -> NDArray[np.float32]:
     """A regression's target as the model learns it."""
-    scaling = schema.scaling
-    return (y if scaling is None else (y - scaling.target_mean) / scaling.target_deviation).astype(np.float32)
+    centre, unit = _target_scale(schema)
+    scaled: NDArray[Any] = (_signed_power(y, schema.target_power, np) - centre) / unit
+    return scaled.astype(np.float32)
 
 
 def in_target_units(values: Tensor, schema: Schema) -> Tensor:
-    """The inverse of `scaled_target`, in float64."""
-    scaling, values = schema.scaling, values.double()
-    return values if scaling is None else values * scaling.target_deviation + scaling.target_mean
+    """The inverse of `scaled_target`, in float64, and never below `target_min`."""
+    centre, unit = _target_scale(schema)
+    y: Tensor = _signed_power(values.double() * unit + centre, 1 / schema.target_power, torch)
+    return y if schema.target_min is None else y.clamp(min=schema.target_min)
+
+
+def unbiasing_offset(scores: Tensor, y: Tensor, schema: Schema) -> float:
+    """What to add to a head's bias so that its predictions have the right mean in the target's units.
+
+    The square of a mean root is less than the mean, by the variance that the model leaves unexplained.
+    `scores` and `y` are one scaled value for each training row. Without `target_power` the offset is 0.
+    """
+    if schema.target_power == 1:
+        return 0.0
+    wanted, low, high = in_target_units(y, schema).mean(), -_LARGEST_OFFSET, _LARGEST_OFFSET
+    for _ in range(_BISECTIONS):
+        offset = (low + high) / 2
+        low, high = (offset, high) if in_target_units(scores + offset, schema).mean() < wanted else (low, offset)
+    return (low + high) / 2
+
+
+def _target_scale(schema: Schema) -> tuple[float, float]:
+    """The centre and the unit after `target_power`: where the mean goes, and how far one deviation reaches from it."""
+    scaling, power = schema.scaling, schema.target_power
+    mean, deviation = (0.0, 1.0) if scaling is None else (scaling.target_mean, scaling.target_deviation)
+    if power == 1:
+        return mean, deviation
+    return float(_signed_power(mean, power, np)), ((abs(mean) + deviation) ** power - abs(mean) ** power) or 1.0
+
+
+def _signed_power(values: Any, power: float, xp: Any) -> Any:
+    return values if power == 1 else xp.sign(values) * abs(values) ** power

@@ -65,7 +65,7 @@ class Plan(Section):
     fingerprint: str | None = None  # of a custom backbone
 
     def with_scaling(self, scaling: Scaling | None) -> "Plan":
-        return self.model_copy(update={"data": self.data.model_copy(update={"scaling": scaling})})
+        return self.model_copy(update={"data": self.data.with_scaling(scaling)})
 
     @property
     def dense_momentum(self) -> bool:

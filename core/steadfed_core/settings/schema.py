@@ -4,15 +4,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from steadfed_core.settings.base import Count, Section
+from steadfed_core.columns import Written, column_of
+from steadfed_core.columns.base import Column, Input
+from steadfed_core.settings.base import Count, Section, added
 from steadfed_core.settings.layout import Layout
 
 TaskName = Literal["classification", "regression"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Deviation = Annotated[float, Field(gt=0)]
+Power = Annotated[float, Field(ge=0.1, le=1)]
 
-# A table's feature columns in order, each `number` or the list of its levels.
-Columns = dict[str, Literal["number"] | Annotated[list[str], Field(min_length=1)]]
+# A table's feature columns in order.
+Columns = dict[str, Written]
 
 # The labels; or to merge some, each class with the labels that belong to it.
 Classes = list[str] | dict[str, Annotated[list[str], Field(min_length=1)]]
@@ -30,6 +33,8 @@ class Scaling(Section):
 class Schema(Layout):
     task: TaskName
     target: str | None = None
+    target_min: float | None = added(None)
+    target_power: Power = added(1.0)
     classes: Classes | None = Field(default=None, min_length=2)
     columns: Columns | None = Field(default=None, min_length=1)
     shape: list[Count] | None = Field(default=None, min_length=1)
@@ -47,6 +52,8 @@ class Schema(Layout):
             raise ValueError(f"the target {self.target} is also among columns; remove it there")
         if (self.task == "classification") != (self.classes is not None):
             raise ValueError("classification needs the list of classes, and regression takes none")
+        if self.classes is not None and (self.target_min is not None or self.target_power != 1):
+            raise ValueError("target_min and target_power are for regression; remove them")
         labels = [label for group in self._groups for label in group]
         if len(set(labels)) < len(labels):
             raise ValueError("a label is listed twice in classes; remove one")
@@ -56,10 +63,27 @@ class Schema(Layout):
         return self
 
     @property
+    def kinds(self) -> dict[str, Column]:
+        """A table's columns as objects, however they were written."""
+        return {name: column_of(written) for name, written in (self.columns or {}).items()}
+
+    @property
+    def inputs(self) -> list[Input]:
+        """A table's inputs in order, each with its `name` and the `column` that it comes from."""
+        return [each for name, kind in self.kinds.items() for each in kind.describe_inputs(name)]
+
+    def with_scaling(self, agreed: Scaling | None) -> Self:
+        """An input that has a deviation of its own keeps it."""
+        if agreed is not None and self.columns is not None and agreed != self.scaling:
+            pairs = zip(self.inputs, agreed.deviation, strict=True)
+            agreed = agreed.model_copy(update={"deviation": [each.deviation or found for each, found in pairs]})
+        return self.model_copy(update={"scaling": agreed})
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         """One example's shape as the backbone sees it: levels one-hot, image channels first."""
         if self.columns is not None:
-            return (sum(1 if kind == "number" else len(kind) for kind in self.columns.values()),)
+            return (len(self.inputs),)
         return tuple(self.shape or ())
 
     @property

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -29,6 +29,9 @@ def init(
     classes: Annotated[
         str | None, typer.Option(metavar="YAML", help="To merge labels, such as '{well: [0], ill: [1, 2]}'.")
     ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 01/02/03, where no date settles it.")
+    ] = None,
     coordinator: Annotated[Path | None, typer.Option(help="Also write a file for `steadfed server`.")] = None,
 ) -> None:
     """Write an experiment file that fits your tables."""
@@ -47,7 +50,7 @@ def init(
     try:
         with notes():
             merged = classes and parse_yaml(classes, "--classes")
-            text = draft(data, target, client_column, task and task.value, merged, out)
+            text = draft(data, target, client_column, task and task.value, merged, out, date_order)
     except SettingError as error:
         raise InputError(str(error)) from None
     values = parse_yaml(text, str(out))

@@ -1,15 +1,15 @@
 """Writes an experiment file that fits a table, or a folder of one table for each site."""
 
-import json
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from steadfed._experiment.identifiers import without_identifiers
-from steadfed._experiment.schemas import infer_columns, spellings
+from steadfed._experiment.draft_columns import draft_columns
+from steadfed._experiment.schemas import spellings
 from steadfed._experiment.sources import list_files
+from steadfed._experiment.yaml_text import flow, quoted
+from steadfed_core.columns.base import DateOrder
 from steadfed_core.errors import InputError
 from steadfed_runtime import events
 from steadfed_worker.data import cells
@@ -33,7 +33,6 @@ data:
   task: {task}
   target: {target}
 {classes}\
-  columns:  # `number`, or a list of levels; delete a line to leave that column out
 {columns}\
 model:
   backbone: {{kind: mlp, widths: [64, 16], skip: true}}
@@ -48,7 +47,15 @@ defence:
 """
 
 
-def draft(data: Path, target: str, client_column: str | None, task: str | None, classes: Any, out: Path) -> str:
+def draft(
+    data: Path,
+    target: str,
+    client_column: str | None,
+    task: str | None,
+    classes: Any,
+    out: Path,
+    date_order: DateOrder | None = None,
+) -> str:
     """The file's text. Its data path is relative to `out`."""
     if not data.exists():
         raise InputError(f"{data} does not exist. Check the path.")
@@ -60,27 +67,25 @@ def draft(data: Path, target: str, client_column: str | None, task: str | None, 
     tables = [read_table(path, target) for path in list_files(data, "table", "DATA")]
     task = task or ("classification" if classes else _guess_task(tables, target))
     tables = [labelled(table, target, regression=task == "regression") for table in tables]
-    skip = [target] if client_column is None else [target, client_column]
     sites = len(tables) if client_column is None else len(spellings(tables, client_column))
-    columns = without_identifiers(tables, infer_columns(tables, skip))
+    columns = draft_columns(tables, target, client_column, date_order, regression=task == "regression")
     if task == "classification":
         classes = classes or list(spellings(tables, target).values())
     rows = sum(map(len, tables))
-    inputs = sum(1 if kind == "number" else len(kind) for kind in columns.values())
     cohort = min(sites, _LARGEST_COHORT)
     # Enough for a fifth of all who may join. Sampling needs a wider margin, and NNM then drops honest
     # replies, which lets subtle attacks pull harder; so everyone is asked for as long as that is cheap.
     f = min((cohort - 1) // 2, -(-cohort // 4) if cohort == sites else cohort * 3 // 10)
     return _TEMPLATE.format(
         rounds=min(300, max(100, 12_000 // cohort)),
-        path=_quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix()),
-        partition="{kind: file}" if client_column is None else f"{{kind: column, column: {_quoted(client_column)}}}",
+        path=quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix()),
+        partition="{kind: file}" if client_column is None else f"{{kind: column, column: {quoted(client_column)}}}",
         task=task,
-        target=_quoted(target),
+        target=quoted(target),
         classes=_classes_line(classes) if task == "classification" else "",
-        columns="".join(f"    {_quoted(name)}: {_flow(kind)}\n" for name, kind in columns.items()),
+        columns=columns.text(),
         l2=f"{min(0.1, max(10, sites) / rows):.2g}",
-        lr=f"{min(0.3, max(0.1, rows / 10_000), 15 / inputs):.2g}",  # stable even if all columns are the same
+        lr=f"{min(0.3, max(0.1, rows / 10_000), 15 / columns.inputs):.2g}",  # stable even if all columns are the same
         cohort="" if cohort == sites else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
         f=f,
         tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
@@ -99,17 +104,5 @@ def _guess_task(tables: Sequence[Table], target: str) -> str:
 def _classes_line(classes: Any) -> str:
     hint = ""
     if isinstance(classes, list) and len(classes) > 2:
-        hint = f"  # to merge some: {{first: {_flow(classes[:1])}, rest: {_flow(classes[1:6])}}}" * (len(classes) <= 6)
-    return f"  classes: {_flow(classes)}{hint}\n"
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_quoted(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    return "[" + ", ".join(map(_flow, value)) + "]" if isinstance(value, list) else _quoted(str(value))
-
-
-def _quoted(text: str) -> str:
-    """Plain where YAML would read it back unchanged."""
-    plain = re.fullmatch(r"(-?\w|\.+/|/)[\w./-]*", text) and text.lower() not in ("null", "yes", "no", "on", "off")
-    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable() or "“" in text)
+        hint = f"  # to merge some: {{first: {flow(classes[:1])}, rest: {flow(classes[1:6])}}}" * (len(classes) <= 6)
+    return f"  classes: {flow(classes)}{hint}\n"

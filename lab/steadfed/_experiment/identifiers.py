@@ -6,28 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from steadfed_core.errors import InputError
-from steadfed_core.settings.schema import Columns
-from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.table import Table
 
 _IDENTIFIER = re.compile(r"(^|[\W_])(id|uuid|mrn|ssn|index|serial)([\W_]|$)|(^|[\W_])(no|nr|number|key)\.?$")
 
 
-def without_identifiers(tables: Sequence[Table], columns: Columns) -> Columns:
-    kept: Columns = {}
-    for name, kind in columns.items():
-        if _is_identifier(tables, name, numeric=kind == "number"):
-            events.warn("note", f"left out the column {name}, which looks like an identifier")
-        else:
-            kept[name] = kind
-    if not kept:
-        raise InputError("no column is left to learn from. Add feature columns.")
-    return kept
-
-
-def _is_identifier(tables: Sequence[Table], name: str, *, numeric: bool) -> bool:
+def is_identifier(tables: Sequence[Table], name: str, *, numeric: bool) -> bool:
     """Nearly every row has its own value; and for numbers, they are whole, and count up or are named so."""
     rows = sum(map(len, tables))
     distinct = sum(len(set(table.column(name))) for table in tables)

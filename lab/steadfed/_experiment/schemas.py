@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 
 from steadfed._experiment.settings import ByColumn, Data, Digits, TableFiles
+from steadfed._experiment.site_tables import SiteTables
+from steadfed_core.columns.choice import UnsettledOrderError, choose_date
+from steadfed_core.columns.date import Date
 from steadfed_core.errors import listing
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.schema import Classes, Columns, Schema
 from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
+from steadfed_worker.data.dates import DateColumn
 from steadfed_worker.data.rows import Source, array_labels
+from steadfed_worker.data.summaries import summarise_dates
 from steadfed_worker.data.table import Table
 
 DEFAULT_TEST_FRACTION = 0.2
@@ -33,8 +38,31 @@ def infer_schema(data: Data, sources: Sequence[Source]) -> Schema:
     if cells.fold(data.target) in map(cells.fold, data.columns or {}):
         raise SettingError("data.columns", f"data.columns lists the target, {data.target}.\nRemove it there.")
     tables = [source for source in sources if isinstance(source, Table)]
-    skip = [data.target, *([data.partition.column] if isinstance(data.partition, ByColumn) else [])]
-    return Schema(target=data.target, columns=data.columns or infer_columns(tables, skip), **common)
+    if data.task != "regression" and (data.target_min is not None or data.target_power != 1):
+        key = "data.target_power" if data.target_min is None else "data.target_min"
+        raise SettingError(key, f"{key} is set, but data.task is classification.\nRemove it.")
+    client_column = data.partition.column if isinstance(data.partition, ByColumn) else None
+    columns = data.columns or infer_columns(tables, [data.target, *filter(None, [client_column])])
+    unsettled = {name: each for name, each in columns.items() if isinstance(each, Date) and each.lacks_range}
+    return Schema(
+        target=data.target,
+        target_min=data.target_min,
+        target_power=data.target_power,
+        columns=columns | {name: _settled(SiteTables(tables, client_column), name, d) for name, d in unsettled.items()},
+        **common,
+    )
+
+
+def _settled(sites: SiteTables, name: str, given: Date) -> Date:
+    """A date with the order and range of the sites' values. The bare word gets all that `init` would choose."""
+    try:
+        summaries = sites.ask(lambda table, rows: summarise_dates(DateColumn(table, name), rows))
+        found = choose_date(summaries, given.order)
+    except UnsettledOrderError as error:
+        advice = "Say which is right, as in {kind: date, order: dmy}, or write the dates like 2016-07-04."
+        raise SettingError(f"data.columns.{name}", f"data.columns.{name}: {error}.\n{advice}") from None
+    settled = {"order": given.order or found.order, "range": found.range}
+    return (found if given.plain() == Date(order=given.order).plain() else given).model_copy(update=settled)
 
 
 def spellings(sources: Sequence[Source], column: str | None) -> dict[str, str]:
@@ -78,12 +106,17 @@ def _classes(data: Data, sources: Sequence[Source]) -> Classes | None:
     return list(found.values())
 
 
-def infer_columns(tables: Sequence[Table], skip: Sequence[str]) -> Columns:
-    """A column is numeric if most of its cells are. Sorted by name, so the files' order does not matter."""
+def column_names(tables: Sequence[Table], skip: Sequence[str]) -> list[str]:
+    """Sorted, so the files' order does not matter."""
     names = {cells.fold(name): name for table in reversed(tables) for name in table.names}
+    return [names[folded] for folded in sorted(names.keys() - set(map(cells.fold, skip)))]
+
+
+def infer_columns(tables: Sequence[Table], skip: Sequence[str]) -> Columns:
+    """For an experiment with no `columns`: numbers where most cells are, and otherwise lists of levels."""
     rows = sum(map(len, tables))
     columns: Columns = {}
-    for name in (names[folded] for folded in sorted(names.keys() - set(map(cells.fold, skip)))):
+    for name in column_names(tables, skip):
         if lacking := [table.path.name for table in tables if not table.has(name)]:
             events.warn("note", f"left out the column {name}, which is not in {listing(lacking)}")
             continue

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from steadfed_byzantine.settings import Strategy
 from steadfed_core.errors import InputError
-from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section
+from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section, added
 from steadfed_core.settings.federation import Training
 from steadfed_core.settings.layout import Layout
 from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
-from steadfed_core.settings.schema import Classes, Columns, Fraction, TaskName
+from steadfed_core.settings.schema import Classes, Columns, Fraction, Power, TaskName
 from steadfed_runtime.documents import Document
 from steadfed_runtime.plugins import search_in
 
@@ -82,7 +82,16 @@ class LoadedFiles(Layout, _Files, Plugin):
 class TableFiles(_Files):
     kind: Literal["table"] = "table"
     target: str
+    target_min: float | None = added(None)
+    target_power: Power = added(1.0)
     columns: Columns | None = Field(default=None, min_length=1)
+    left_out: dict[str, str] | None = added(None)  # why `init` left each out, for the report
+
+    @field_validator("left_out")
+    @classmethod
+    def _unless_put_back(cls, reasons: dict[str, str] | None, info: ValidationInfo) -> dict[str, str] | None:
+        used = info.data.get("columns") or {}
+        return {name: reason for name, reason in (reasons or {}).items() if name not in used} or None
 
 
 Data = Annotated[Digits | ArrayFiles | TableFiles | LoadedFiles, BY_KIND, BARE_KIND]

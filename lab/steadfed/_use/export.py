@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from steadfed._use.outputs import check_output
 from steadfed._use.predict import head_of
+from steadfed_core.columns import expand
 from steadfed_core.errors import InputError
-from steadfed_core.scaling import INPUT_LIMIT
+from steadfed_core.scaling import INPUT_LIMIT, in_target_units
 from steadfed_runtime import storage
 from steadfed_worker.inference.site_model import MODEL, SiteModel
 from steadfed_worker.learning import losses
@@ -20,8 +21,6 @@ from steadfed_worker.learning.heads import Head
 class _Standalone(nn.Module):
     """From raw values to class scores, or to the target in its own units."""
 
-    source: Tensor
-    level: Tensor
     mean: Tensor
     deviation: Tensor
     weight: Tensor
@@ -30,15 +29,8 @@ class _Standalone(nn.Module):
     def __init__(self, model: SiteModel, head: Head) -> None:
         super().__init__()
         self.backbone, self._schema, self._loss = model.shared.backbone, model.plan.data, model.plan.model.loss
-        # Input j is column source[j]: its value if level[j] is -1, and otherwise whether it equals level[j].
-        kinds = (self._schema.columns or {}).values()
-        pairs = [
-            (i, level) for i, kind in enumerate(kinds) for level in ([-1] if kind == "number" else range(len(kind)))
-        ]
         scaling, shape = self._schema.scaling, (-1, *[1] * (len(self._schema.input_shape) - 1))
         for name, values in {
-            "source": torch.tensor([source for source, _ in pairs], dtype=torch.int64),
-            "level": torch.tensor([level for _, level in pairs], dtype=torch.int64),
             "mean": torch.tensor(scaling.mean if scaling else [0], dtype=torch.float64).view(shape),
             "deviation": torch.tensor(scaling.deviation if scaling else [1], dtype=torch.float64).view(shape),
             "weight": head.weight,
@@ -49,15 +41,13 @@ class _Standalone(nn.Module):
     def forward(self, raw: Tensor) -> Tensor:
         x, scaling = raw * torch.ones_like(self.mean[:1]), self._schema.scaling  # to float64, whatever came
         if self._schema.columns is not None:
-            x = x[:, self.source]
-            x = torch.where(self.level < 0, x, (x == self.level).double())
+            x = expand(self._schema.kinds, x, torch)
         x = ((x - self.mean) / self.deviation).nan_to_num(0.0)
         x = x if scaling is None else x.clamp(-INPUT_LIMIT, INPUT_LIMIT)
         scores = torch.addmm(self.bias, self.backbone(x.float()).flatten(1), self.weight)
         if self._schema.classes is not None:
             return losses.class_scores(self._loss, scores)
-        values = scores[:, 0].double()
-        return values if scaling is None else values * scaling.target_deviation + scaling.target_mean
+        return in_target_units(scores[:, 0], self._schema)
 
 
 def export(model: SiteModel, folder: Path, out: Path) -> None:
@@ -77,7 +67,8 @@ def export(model: SiteModel, folder: Path, out: Path) -> None:
     facts = {
         "format": storage.FORMAT,
         "shape": shape,
-        "columns": schema.columns,
+        "columns": schema.plain()["columns"],
+        "raw": {name: kind.raw_form for name, kind in schema.kinds.items()},
         "target": schema.target,
         "classes": schema.classes and list(schema.classes),
     }

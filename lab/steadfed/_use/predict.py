@@ -8,7 +8,7 @@ import torch
 
 from steadfed._use.outputs import check_output, write_csv
 from steadfed_core.errors import InputError
-from steadfed_core.scaling import scaled_inputs
+from steadfed_core.scaling import in_target_units, scaled_inputs
 from steadfed_core.settings.model import SharedHead, ShrinkHead
 from steadfed_core.settings.plugin import Plugin
 from steadfed_server.store.run_folder import claim
@@ -45,9 +45,7 @@ def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugi
     files = source.others.get("file") if isinstance(source, Arrays) else None
     first = ["row", *range(1, len(x) + 1)] if files is None else ["file", *files.tolist()]
     if schema.classes is None:
-        values = scores[:, 0].double()
-        if schema.scaling is not None:
-            values = values * schema.scaling.target_deviation + schema.scaling.target_mean
+        values = in_target_units(scores[:, 0], schema)
         header, lines = ["prediction"], [[value] for value in values.tolist()]
     else:
         classes, chosen = list(schema.classes), losses.predicted_classes(scores).tolist()

@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from steadfed_core.columns import category, expand
+from steadfed_core.columns.base import DateOrder
 from steadfed_core.errors import InputError, listing
-from steadfed_core.settings.schema import Columns, Schema
+from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
+from steadfed_worker.data.dates import DateColumn
 from steadfed_worker.data.table import Table
 
 Source = Table | Arrays
+
+_ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,11 @@ def encode(source: Source, schema: Schema) -> Rows:
     assert schema.target is not None
     x = inputs(source, schema)
     if schema.classes is None:
-        return Rows(x, source.numbers(schema.target))
+        values = source.numbers(schema.target)
+        if schema.target_min is not None and (values < schema.target_min).any():
+            problem = f"which is below target_min, {schema.target_min:g}. Correct it, or remove that key."
+            raise source.complaint(schema.target, source.column(schema.target)[int(values.argmin())], problem)
+        return Rows(x, values)
     labels = source.labels(schema.target)
     y = _class_indices(labels, schema)
     if (y < 0).any():
@@ -67,19 +76,40 @@ def encode(source: Source, schema: Schema) -> Rows:
     return Rows(x, y)
 
 
-def table_features(table: Table, columns: Columns) -> NDArray[np.float64]:
-    """A level becomes one indicator. A missing or unknown level sets none."""
-    blocks = []
-    for name, kind in columns.items():
-        if kind == "number":
-            blocks.append(table.numbers(name)[:, None])
-            continue
-        labels = table.labels(name)
-        indices = _indices(labels, kind)
-        if unknown := {label for label, index in zip(labels, indices.tolist(), strict=True) if label and index < 0}:
-            events.warn("note", f"{table.path}: column {name} has {listing(sorted(unknown))}, read as missing")
-        blocks.append((indices[:, None] == np.arange(len(kind))).astype(np.float64))
-    return np.hstack(blocks)
+@dataclass(frozen=True)
+class _Cells:
+    """One column of a table, for its kind to read."""
+
+    table: Table
+    name: str
+
+    def numbers(self) -> NDArray[np.float64]:
+        return self.table.numbers(self.name)
+
+    def codes(self, levels: Sequence[str], *, hashing: bool) -> NDArray[np.float64]:
+        labels = self.table.labels(self.name)
+        codes: dict[str | None, float] = {cells.label(level): index for index, level in enumerate(levels)}
+        unknown = sorted(label for label in set(labels) if label is not None and label not in codes)
+        if hashing:
+            codes |= {label: category.code(label, len(levels)) for label in unknown}
+        elif unknown:
+            events.warn("note", f"{self.table.path}: column {self.name} has {listing(unknown)}, read as missing")
+        return np.fromiter((codes.get(label, np.nan) for label in labels), np.float64, len(labels))
+
+    def days(self, order: DateOrder | None, near_year: int | None, *, dated: bool) -> NDArray[np.float64]:
+        return DateColumn(self.table, self.name).days(order, near_year, dated=dated)
+
+
+def raw_values(table: Table, schema: Schema) -> NDArray[np.float64]:
+    """One number for each cell of the schema's columns: what an exported model takes."""
+    return np.stack([kind.read(_Cells(table, name)) for name, kind in schema.kinds.items()], axis=1)
+
+
+def _table_inputs(table: Table, schema: Schema) -> NDArray[np.float64]:
+    raw, kinds, x = raw_values(table, schema), schema.kinds, np.empty((len(table), *schema.input_shape))
+    for start in range(0, len(x), _ROWS_AT_ONCE):
+        x[start : start + _ROWS_AT_ONCE] = expand(kinds, raw[start : start + _ROWS_AT_ONCE], np)
+    return x
 
 
 def _class_indices(labels: Sequence[str | None], schema: Schema) -> NDArray[np.int64]:
@@ -95,8 +125,7 @@ def _indices(labels: Sequence[str | None], known: list[str]) -> NDArray[np.int64
 
 def inputs(source: Source, schema: Schema) -> NDArray[Any]:
     if isinstance(source, Table):
-        assert schema.columns is not None
-        return table_features(source, schema.columns)
+        return _table_inputs(source, schema)
     path, x = source.path, source.x
     if x.shape[1:] != schema.input_shape:
         raise InputError(f"{path}: an example has shape {x.shape[1:]}, but the federation's is {schema.input_shape}.")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfed_core.scaling import scaled_inputs
+from steadfed_core.scaling import scaled_inputs, scaled_target
 from steadfed_core.settings.schema import Schema
 from steadfed_worker.data.rows import Rows
 
@@ -24,10 +24,8 @@ class Examples:
 
     @classmethod
     def of(cls, rows: Rows, schema: Schema, device: torch.device) -> "Examples":
-        y, scaling = rows.y, schema.scaling
-        if schema.classes is None:
-            y = (y if scaling is None else (y - scaling.target_mean) / scaling.target_deviation).astype(np.float32)
-        return cls(torch.tensor(scaled_inputs(rows.x, scaling), device=device), torch.tensor(y, device=device))
+        y = scaled_target(rows.y, schema) if schema.classes is None else rows.y
+        return cls(torch.tensor(scaled_inputs(rows.x, schema.scaling), device=device), torch.tensor(y, device=device))
 
     def __len__(self) -> int:
         return len(self.y)

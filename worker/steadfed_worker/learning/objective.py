@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from steadfed_core.models.shared import SharedModel
+from steadfed_core.scaling import in_target_units, unbiasing_offset
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.model import RidgeHead, SgdHead, SharedHead, ShrinkHead
 from steadfed_core.vectors import norm
@@ -121,6 +122,8 @@ class Objective:
             departure = self._fit(features, y, None)
             head = Head(head.weight + departure.weight, head.bias + departure.bias)
         train_loss = float(losses.mean_loss(model.loss, head(features).double(), y)) + penalty
+        if self.plan.data.target_power != 1:
+            head = Head(head.weight, head.bias + unbiasing_offset(head(features)[:, 0], y, self.plan.data))
         metric = self.metric(head(self.features(self.test)), self.test.y) if len(self.test) else None
         return Evaluation(metric, train_loss, head)
 
@@ -128,5 +131,4 @@ class Objective:
         data = self.plan.data
         if data.classes is not None:
             return float((losses.predicted_classes(scores) == y).double().mean())
-        unit = 1.0 if data.scaling is None else data.scaling.target_deviation
-        return float((scores[:, 0].double() - y).square().mean()) * unit**2
+        return float((in_target_units(scores[:, 0], data) - in_target_units(y, data)).square().mean())

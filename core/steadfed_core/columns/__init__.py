@@ -1,0 +1,51 @@
+"""The kinds of a table's column. Each file has one: its settings, its inputs, and how `init` chooses it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag
+
+from steadfed_core.columns.base import Column, Values
+from steadfed_core.columns.category import Category
+from steadfed_core.columns.date import Date
+from steadfed_core.columns.levels import Levels
+from steadfed_core.columns.number import Number
+
+
+def _spelled_out(value: Any) -> Any:
+    """A bare word stands for {kind: word}. A plain number stays the bare word, which released workers know."""
+    if value in ("number", {"kind": "number"}):
+        return "number"
+    return {"kind": value} if isinstance(value, str) else value
+
+
+def _form(value: Any) -> str | None:
+    if isinstance(value, list | tuple):
+        return "[levels]"
+    if isinstance(value, str):
+        return "(number)"
+    kind = value.get("kind") if isinstance(value, dict) else getattr(value, "kind", None)
+    return None if kind is None else str(kind)
+
+
+# A column as a file writes it.
+Written = Annotated[
+    Annotated[Literal["number"], Tag("(number)")]
+    | Annotated[list[str], Field(min_length=1), Tag("[levels]")]
+    | Annotated[Number, Tag("number")]
+    | Annotated[Category, Tag("category")]
+    | Annotated[Date, Tag("date")],
+    Discriminator(_form),
+    BeforeValidator(_spelled_out),
+]
+
+
+def column_of(written: Written) -> Column:
+    if isinstance(written, list):
+        return Levels(levels=written)
+    return Number() if isinstance(written, str) else written
+
+
+def expand(columns: Mapping[str, Column], raw: Values, xp: Any) -> Values:
+    """From one raw value for each column to the unscaled inputs. `xp` is numpy or torch, whichever `raw` is."""
+    return xp.concat([column.inputs(raw[:, i : i + 1], xp) for i, column in enumerate(columns.values())], axis=1)

@@ -1,0 +1,74 @@
+"""A numeric column: as it is, or on a logarithmic scale if its tails are heavy."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from steadfed_core.columns.base import INDICATOR_DEVIATION, Cells, Column, Input, Values, indicator, middle
+from steadfed_core.settings.base import Section, added
+
+_HEAVY_KURTOSIS = 6.0  # a normal distribution has 3, and an exponential one 9
+_WORTHWHILE = 0.75  # the logarithm must bring the kurtosis down to this share
+_FEWEST_VALUES = 10
+
+
+def standard_moment(values: NDArray[np.float64], power: int) -> float:
+    """The skewness for 3, and the kurtosis for 4. A constant has 0."""
+    if values.min() == values.max():
+        return 0.0
+    centred = values - values.mean()
+    centred /= np.abs(centred).max()
+    return float(np.mean(centred**power) / centred.std() ** power)
+
+
+class NumberSummary(Section):
+    """How heavy the tails of one site's values are, as they are and on a logarithmic scale."""
+
+    small: float = Field(gt=0, le=1e30)  # a tenth of the values other than 0 are smaller than this in size
+    kurtosis: float = Field(ge=0)
+    log_kurtosis: float = Field(ge=0)
+
+    @classmethod
+    def of(cls, values: NDArray[np.float64]) -> Self | None:
+        """None if the values are too few or too alike to tell."""
+        values = values[~np.isnan(values)]
+        if len(values) < _FEWEST_VALUES or values.min() == values.max():
+            return None
+        small = max(1e-100, float(f"{np.quantile(np.abs(values[values != 0]), 0.1):.2g}"))
+        before, after = (standard_moment(each, 4) for each in (values, np.asinh(values / small)))
+        return cls(small=small, kurtosis=before, log_kurtosis=after)
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.kurtosis > _HEAVY_KURTOSIS and self.log_kurtosis < _WORTHWHILE * self.kurtosis
+
+
+class Number(Column):
+    """With `log_above`, x becomes asinh(x / log_above): linear near 0, and a logarithm beyond, for either sign."""
+
+    kind: Literal["number"] = "number"
+    log_above: float | None = Field(default=None, ge=1e-100, le=1e30, exclude_if=lambda value: value is None)
+    missing: bool = added(False)  # one more input says whether the value is missing
+
+    @classmethod
+    def chosen(cls, sites: Sequence[NumberSummary], *, missing: bool) -> Self:
+        heavy = bool(sites) and middle(site.is_heavy for site in sites)
+        return cls(log_above=max(1e-100, middle(site.small for site in sites)) if heavy else None, missing=missing)
+
+    def read(self, cells: Cells) -> NDArray[np.float64]:
+        return cells.numbers()
+
+    def inputs(self, raw: Values, xp: Any) -> Values:
+        value = raw if self.log_above is None else xp.asinh(raw / self.log_above)
+        return xp.concat([value, indicator(xp.isnan(raw), xp)], axis=1) if self.missing else value
+
+    def describe_inputs(self, name: str) -> list[Input]:
+        value = Input(name, "" if self.log_above is None else "log")
+        return [value, Input(name, "missing", INDICATOR_DEVIATION)] if self.missing else [value]
+
+    @property
+    def raw_form(self) -> str:
+        return "the number; NaN if missing"
