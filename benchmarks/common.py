@@ -13,7 +13,6 @@ from typing import Any
 HERE = Path(__file__).parent
 # Flower needs an older protobuf than steadfed does, so the peers have an environment of their own.
 PEERS = os.environ.get("PEERS_PYTHON", str(HERE.parent / ".venv-peers/bin/python"))
-SHARED = HERE.parents[1] / "shared"
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
 
 

@@ -1,4 +1,4 @@
-"""Whole runs on the data sets in ../shared: bytes saved, the reference experiments, and `init`'s defaults."""
+"""Whole runs on real data sets: bytes saved, the reference experiments, and `init`'s defaults."""
 
 import math
 import statistics
@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 import steadfed
-from common import SHARED, measured, row, table
+from common import HERE, measured, row, table
 from steadfed._experiment.draft import draft
 from steadfed._run import load_setup
 
@@ -29,13 +30,21 @@ def run(file: Path, overrides: dict[str, Any], device: str, transport: str = "in
             return None
 
 
-def traffic(device: str) -> None:
-    file = SHARED / "experiments/writers-sparse.yaml"
+def reference_file(name: str, data: Path) -> tuple[Path, dict[str, Any]]:
+    """A reference experiment, and the overrides that make it read its data from that folder."""
+    file = HERE.parent / f"experiments/reference/{name}.yaml"
+    section = yaml.safe_load(file.read_bytes())["data"]
+    return file, {f"data.{key}": str(data / Path(section[key]).name) for key in section.keys() & {"path", "test_path"}}
+
+
+def traffic(device: str, data: Path) -> None:
+    file, paths = reference_file("writers-sparse", data)
     variants = {"uncompressed": {"compression": "none"}, "as it is": {}, "with bfloat16": {"wire_type": "bfloat16"}}
     header = ["", "MB up", "MB down", "× fewer", "accuracy", "first 60 rounds at 20 Mbit/s, s"]
     table("writers-sparse.yaml over gRPC, seed 0", header)
     totals = []
-    for name, overrides in variants.items():
+    for name, changes in variants.items():
+        overrides = paths | changes
         found = run(file, overrides, device, "grpc")
         slow = run(
             file, overrides | {"rounds": 60, "evaluate_every": 60, "network": {"mbit_per_s": 20}}, device, "grpc"
@@ -46,7 +55,7 @@ def traffic(device: str) -> None:
         row(name, f"{up / 1e6:.0f}", f"{down / 1e6:.0f}", *figures)
 
 
-def reference(device: str) -> None:
+def reference(device: str, data: Path) -> None:
     attack = "byzantine.0.attack"
     cases = [
         ("a9a", 3, {}),
@@ -62,7 +71,8 @@ def reference(device: str) -> None:
     ]
     table("The reference experiments; nan means diverged", ["file", "with", "mean", "by seed"])
     for name, seeds, overrides in cases:
-        runs = [run(SHARED / f"experiments/{name}.yaml", overrides | {"seed": seed}, device) for seed in range(seeds)]
+        file, paths = reference_file(name, data)
+        runs = [run(file, paths | overrides | {"seed": seed}, device) for seed in range(seeds)]
         values = [
             math.nan if s is None else s["train_loss"] - A9A_OPTIMUM if name == "a9a" else s["metric"]["mean"]
             for s in runs
@@ -84,7 +94,7 @@ def _linear_at_each_site(file: Path, seed: int) -> float:
     return statistics.fmean(scores)
 
 
-def tables(device: str) -> None:
+def tables(device: str, data: Path) -> None:
     """Every attack on five seeds for the heart data; for School, whose runs are long, only the strongest."""
     jobs = {
         "heart": ("heart", "num", None, {"well": [0], "ill": [1, 2, 3, 4]}),
@@ -94,7 +104,7 @@ def tables(device: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, (path, target, column, classes) in jobs.items():
             file = Path(folder, f"{name}.yaml")
-            file.write_text(draft(SHARED / "data" / path, target, column, None, classes, file))
+            file.write_text(draft(data / path, target, column, None, classes, file))
             row(
                 name,
                 "a linear model at each site",

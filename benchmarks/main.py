@@ -3,11 +3,12 @@
 import argparse
 import subprocess
 import sys
+from pathlib import Path
 
 import aggregation
 import experiments
 import rounds
-from common import SHARED, best_seconds
+from common import HERE, best_seconds
 from steadfed_runtime import events
 from steadfed_runtime.devices import choose_device
 
@@ -25,21 +26,26 @@ PARTS = {
     "large": rounds.large,
     "rows": experiments.rows,
 }
-ON_SHARED_DATA = {"traffic": experiments.traffic, "reference": experiments.reference, "tables": experiments.tables}
+ON_REAL_DATA = {"traffic": experiments.traffic, "reference": experiments.reference, "tables": experiments.tables}
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")
-parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS | ON_SHARED_DATA)}; by default all")
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS | ON_REAL_DATA)}; by default all")
 parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+parser.add_argument("--data", type=Path, default=HERE.parent / "data", help="the folder that reproduce/fetch.py filled")
 arguments = parser.parse_args()
-if unknown := set(arguments.parts) - {*PARTS, *ON_SHARED_DATA}:
+data = arguments.data.resolve()
+if unknown := set(arguments.parts) - {*PARTS, *ON_REAL_DATA}:
     parser.error(f"there is no part {unknown.pop()}")
 try:
     choose_device(arguments.device)
 except ValueError as error:
     parser.error(str(error))
-for name in arguments.parts or PARTS | ON_SHARED_DATA:
-    if name in ON_SHARED_DATA and not SHARED.is_dir():
-        print(f"\nSkipped {name}, which needs the data sets in ../shared")
+for name in arguments.parts or PARTS | ON_REAL_DATA:
+    if name in ON_REAL_DATA and not data.is_dir():
+        print(f"\nSkipped {name}, since there is no {data}. Fill it with reproduce/fetch.py, or pass --data.")
         continue
     with events.muted():
-        (PARTS | ON_SHARED_DATA)[name](arguments.device)
+        if name in ON_REAL_DATA:
+            ON_REAL_DATA[name](arguments.device, data)
+        else:
+            PARTS[name](arguments.device)

@@ -25,7 +25,7 @@ def main() -> None:
     root = Path(__file__).parents[1]
     parser = argparse.ArgumentParser(prog="reproduce/run")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--data", type=Path, default=root.parent / "shared/data", help="the data sets' folder")
+    parser.add_argument("--data", type=Path, default=root / "data", help="the folder that reproduce/fetch.py filled")
     parser.add_argument("--out", type=Path, default=root / "runs/reproduce", help="finished runs are kept and reused")
     parser.add_argument("--full", action="store_true", help="the papers' own networks, which want a GPU")
     parser.add_argument("--jobs", type=int, help="runs at once; by default one for each core")

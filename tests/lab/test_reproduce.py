@@ -71,6 +71,8 @@ def test_fetch_converts_files_in_the_authors_formats(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     for name in ("a9a", "a9a.t"):
         (raw / name).write_text(f"-1 3:1 # {name}\n")
+    for name in ("cleveland", "hungarian", "switzerland", "va"):
+        (raw / f"processed.{name}.data").write_text("50,1,4,120,200,0,1,150,0,1.5,2,?,?,2\n")
     x, y = np.empty((1, 2), object), np.empty((1, 2), object)
     x[0, 0], x[0, 1], y[0, 0], y[0, 1] = [[1, 5, 1], [0, 6, 1]], [[1, 7, 1]], [[30], [40]], [[50]]
     savemat(raw / "school.mat", {"X": x, "Y": y})
@@ -86,6 +88,8 @@ def test_fetch_converts_files_in_the_authors_formats(tmp_path, monkeypatch):
     fetch.main(tmp_path)
     assert gzip.decompress((tmp_path / "a9a_test.libsvm.gz").read_bytes()).endswith(b"a9a.t\n")
     assert (tmp_path / "school.csv").read_text().split() == ["school,x1,x2,score", "1,1,5,30", "1,0,6,40", "2,1,7,50"]
+    heart = np.genfromtxt(tmp_path / "heart/va.csv", delimiter=",", names=True)
+    assert (heart["age"], heart["oldpeak"], heart["num"]) == (50, 1.5, 2)
     mnist, cifar = np.load(tmp_path / "mnist.npz"), np.load(tmp_path / "cifar10.npz")
     np.testing.assert_array_equal(mnist["x"][~mnist["is_train"]], digits)
     assert (mnist["y"][:3].tolist(), mnist["writer"][:3].tolist()) == ([0, 8, 16], [2, 10, 18])

@@ -1,0 +1,15 @@
+# Forty of MNIST's writers under clipped momentum, sending 2% of the coordinates.
+rounds: 600
+data:
+  kind: arrays
+  path: ../../data/mnist.npz
+  task: classification
+  partition: {kind: column, column: writer, min_rows: 90, clients: 40}
+  test_fraction: 0.2
+model: {backbone: {kind: mlp, widths: [64, 32]}, head: {kind: ridge, batch_size: 64}}
+method: {kind: momentum, lr: 0.1, clip: 0.3}
+cohort: {size: 10}
+defence: {f: 3, full_f: 10, pre: [nnm], aggregator: trimmed_mean}
+compression: {kind: randk, ratio: 0.02, shared_mask: true}
+byzantine:
+  - {clients: 10, knowledge: all, attack: {kind: ipm, scale: 100}}
