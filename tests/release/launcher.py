@@ -63,8 +63,9 @@ class Command:
         return [Path(file) for file in ended["modules"]]
 
     def kill(self):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self._pid, signal.SIGKILL)
+        if not any(entry["event"] == "exit" for entry in self.events()):  # or its id may be another's by now
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
 
 
 class Launcher:
@@ -139,6 +140,7 @@ def _serve():
         print(children[-1].pid, flush=True)
     for child in children:
         child.kill()
+        child.join()
 
 
 if __name__ == "__main__":
