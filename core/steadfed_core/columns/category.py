@@ -6,6 +6,7 @@ Hashing's source: Weinberger, Dasgupta, Langford, Smola and Attenberg, ICML 2009
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -20,11 +21,13 @@ _CODES = 2**23  # so that float32 holds a code exactly
 _PRIME = 2**31 - 1
 _MULTIPLIERS = (506_952_113, 377_911_069)  # times a code, they stay exact in float64
 
-_COMMON_SHARE = 0.02
 _ALWAYS_LISTED = 16
-_MOST_LISTED = 48
-_ROWS_FOR_A_LEVEL = 20
-_MOST_HASHED = 32
+_COMMON_SHARE = 0.02  # of the rows; a level this common can be standardised like a number
+_LISTED_SHARE = 0.005
+_COVERAGE = 0.9
+_ROWS_FOR_AN_INPUT = 20
+_MOST_INPUTS = 96
+_FEWEST_HASHED = 8
 
 
 def code(label: str, listed: int) -> int:
@@ -70,15 +73,20 @@ class Category(Column):
 
     @classmethod
     def chosen(cls, sites: Sequence[LabelSummary]) -> "Category | list[str]":
-        """A plain list if the levels are few and all common."""
+        """A plain list if the levels are few and all common. Otherwise the commonest, and hashes for the rest."""
         shares = mean_shares(sites)
         rows = len(sites) * middle(site.rows for site in sites)
         complete = not any(site.others for site in sites)
         if complete and len(shares) <= _ALWAYS_LISTED:
             return list(shares) if min(shares.values()) >= _COMMON_SHARE else cls(levels=list(shares), hashed=0)
-        listed = [level for level, share in shares.items() if share * rows >= _ROWS_FOR_A_LEVEL][:_MOST_LISTED]
-        rest = 1 - sum(shares[level] for level in listed)
-        hashed = min(_MOST_HASHED, max(8, round(rest * rows / (2 * _ROWS_FOR_A_LEVEL))))
+        listed, rest = [], 1.0
+        for level, share in islice(shares.items(), _MOST_INPUTS - _FEWEST_HASHED):
+            if rest < 1 - _COVERAGE or share < max(_LISTED_SHARE, _ROWS_FOR_AN_INPUT / rows):
+                break
+            listed.append(level)
+            rest -= share
+        affordable = min(_MOST_INPUTS, rows / _ROWS_FOR_AN_INPUT)
+        hashed = max(_FEWEST_HASHED, min(round(rest * affordable), _MOST_INPUTS - len(listed)))
         if complete and len(shares) <= len(listed) + hashed:
             return cls(levels=list(shares), hashed=0)
         return cls(levels=listed, hashed=hashed)

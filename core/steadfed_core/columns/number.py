@@ -13,6 +13,7 @@ from steadfed_core.settings.base import Section, added
 _HEAVY_KURTOSIS = 6.0  # a normal distribution has 3, and an exponential one 9
 _WORTHWHILE = 0.75  # the logarithm must bring the kurtosis down to this share
 _FEWEST_VALUES = 10
+_KNEES = (0.1, 0.25, 0.5, 0.75)  # quantiles of the sizes other than 0
 
 
 def standard_moment(values: NDArray[np.float64], power: int) -> float:
@@ -27,7 +28,7 @@ def standard_moment(values: NDArray[np.float64], power: int) -> float:
 class NumberSummary(Section):
     """How heavy the tails of one site's values are, as they are and on a logarithmic scale."""
 
-    small: float = Field(gt=0, le=1e30)  # a tenth of the values other than 0 are smaller than this in size
+    log_above: float = Field(ge=1e-100, le=1e30)  # of a few, the one that leaves the tails nearest to normal
     kurtosis: float = Field(ge=0)
     log_kurtosis: float = Field(ge=0)
 
@@ -37,9 +38,10 @@ class NumberSummary(Section):
         values = values[~np.isnan(values)]
         if len(values) < _FEWEST_VALUES or values.min() == values.max():
             return None
-        small = max(1e-100, float(f"{np.quantile(np.abs(values[values != 0]), 0.1):.2g}"))
-        before, after = (standard_moment(each, 4) for each in (values, np.asinh(values / small)))
-        return cls(small=small, kurtosis=before, log_kurtosis=after)
+        knees = [max(1e-100, float(f"{size:.2g}")) for size in np.quantile(np.abs(values[values != 0]), _KNEES)]
+        after = {knee: standard_moment(np.asinh(values / knee), 4) for knee in knees}
+        best = min(after, key=lambda knee: abs(after[knee] - 3))
+        return cls(log_above=best, kurtosis=standard_moment(values, 4), log_kurtosis=after[best])
 
     @property
     def is_heavy(self) -> bool:
@@ -56,7 +58,7 @@ class Number(Column):
     @classmethod
     def chosen(cls, sites: Sequence[NumberSummary], *, missing: bool) -> Self:
         heavy = bool(sites) and middle(site.is_heavy for site in sites)
-        return cls(log_above=max(1e-100, middle(site.small for site in sites)) if heavy else None, missing=missing)
+        return cls(log_above=middle(site.log_above for site in sites) if heavy else None, missing=missing)
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         return cells.numbers()
