@@ -78,15 +78,21 @@ def as_scaling(combined: Summary) -> Scaling:
     return Scaling(mean=mean[:-1], deviation=deviation[:-1], target_mean=mean[-1], target_deviation=deviation[-1])
 
 
+def input_limits(scaling: Scaling | None) -> list[float]:
+    """How many deviations each scaled input may reach; one number if it is the same for all."""
+    return [limit or INPUT_LIMIT for limit in scaling.limit] if scaling and scaling.limit else [INPUT_LIMIT]
+
+
 def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[np.float32]:
     """A missing value becomes 0, which after scaling is the mean."""
     if scaling is None:
         return np.nan_to_num(x.astype(np.float32, order="C"), nan=0.0)
     result, shape = np.empty(x.shape, dtype=np.float32), (-1, *[1] * (x.ndim - 2))
     mean, deviation = np.reshape(scaling.mean, shape), np.reshape(scaling.deviation, shape)
+    limit = np.reshape(input_limits(scaling), shape)
     for start in range(0, len(x), _ROWS_AT_ONCE):
         scaled = (x[start : start + _ROWS_AT_ONCE] - mean) / deviation
-        result[start : start + _ROWS_AT_ONCE] = np.nan_to_num(scaled, nan=0.0).clip(-INPUT_LIMIT, INPUT_LIMIT)
+        result[start : start + _ROWS_AT_ONCE] = np.nan_to_num(scaled, nan=0.0).clip(-limit, limit)
     return result
 
 

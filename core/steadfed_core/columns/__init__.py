@@ -11,6 +11,8 @@ from steadfed_core.columns.date import Date
 from steadfed_core.columns.levels import Levels
 from steadfed_core.columns.number import Number
 
+_NUMBER = Number()
+
 
 def _spelled_out(value: Any) -> Any:
     """A bare word stands for {kind: word}. A plain number stays the bare word, which released workers know."""
@@ -43,7 +45,7 @@ Written = Annotated[
 def column_of(written: Written) -> Column:
     if isinstance(written, list):
         return Levels(levels=written)
-    return Number() if isinstance(written, str) else written
+    return _NUMBER if isinstance(written, str) else written
 
 
 def expand(columns: Mapping[str, Column], raw: Values, xp: Any) -> Values:

@@ -27,6 +27,7 @@ class Input:
     column: str
     part: str = ""
     deviation: float | None = None
+    limit: float | None = None  # in deviations, if it is to be held closer than other inputs
 
     @property
     def name(self) -> str:

@@ -28,6 +28,7 @@ _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 _MOST_SEASON_WAVES = 10
 _MOST_HOUR_WAVES = 6
 _WAVE_DEVIATION = 1.0
+_TREND_LIMIT = 2.0  # stands in for a range; evenly spread dates end at 1.73 deviations
 
 
 class DateSummary(Section):
@@ -115,10 +116,10 @@ class Date(Column):
         return cells.days(self.order, near_year, dated=self._dated)
 
     def inputs(self, raw: Values, xp: Any) -> Values:
-        trend = season = raw
+        trend, season = raw / (100 * _YEAR), raw
         if self.range is not None:
             first, span = (self.range[0] - EPOCH).days, (self.range[1] - self.range[0]).days + 1
-            trend, since = raw.clip(first, first + span), (raw - first) % _YEAR
+            trend, since = ((raw - first) / span).clip(0, 1), (raw - first) % _YEAR
             # A time of year that the range does not cover counts as the nearer of its ends.
             season = first + xp.where(since > max(span, (span + _YEAR) / 2), 0.0, since.clip(0, span))
         parts = [trend] if self.trend else []
@@ -135,7 +136,7 @@ class Date(Column):
             return [Input(name, f"{of} {f} {k + 1}", _WAVE_DEVIATION) for f in ("sin", "cos") for k in range(count)]
 
         return [
-            *([Input(name, "trend")] if self.trend else []),
+            *([Input(name, "trend", limit=None if self.range else _TREND_LIMIT)] if self.trend else []),
             *waves("season", self.season),
             *(Input(name, day, 2 * INDICATOR_DEVIATION) for day in _WEEKDAYS if self.weekday),
             *waves("hour", self.hour),

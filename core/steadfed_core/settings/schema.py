@@ -28,6 +28,7 @@ class Scaling(Section):
     deviation: list[Deviation]
     target_mean: float = 0.0
     target_deviation: Deviation = 1.0
+    limit: list[Deviation | None] | None = added(None)  # for inputs that are held closer than the others
 
 
 class Schema(Layout):
@@ -60,6 +61,8 @@ class Schema(Layout):
         width = self.input_shape[0]
         if self.scaling is not None and not len(self.scaling.mean) == len(self.scaling.deviation) == width:
             raise ValueError(f"scaling needs {width} means and {width} deviations")
+        if self.scaling is not None and self.scaling.limit is not None and len(self.scaling.limit) != width:
+            raise ValueError(f"scaling needs {width} limits, or none")
         return self
 
     @property
@@ -73,10 +76,12 @@ class Schema(Layout):
         return [each for name, kind in self.kinds.items() for each in kind.describe_inputs(name)]
 
     def with_scaling(self, agreed: Scaling | None) -> Self:
-        """An input that has a deviation of its own keeps it."""
+        """An input that has a deviation or a limit of its own keeps it."""
         if agreed is not None and self.columns is not None and agreed != self.scaling:
-            pairs = zip(self.inputs, agreed.deviation, strict=True)
-            agreed = agreed.model_copy(update={"deviation": [each.deviation or found for each, found in pairs]})
+            inputs = self.inputs
+            deviation = [each.deviation or found for each, found in zip(inputs, agreed.deviation, strict=True)]
+            limit = [each.limit for each in inputs] if any(each.limit for each in inputs) else None
+            agreed = agreed.model_copy(update={"deviation": deviation, "limit": limit})
         return self.model_copy(update={"scaling": agreed})
 
     @property

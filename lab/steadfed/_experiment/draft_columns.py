@@ -28,7 +28,7 @@ from steadfed_worker.data.table import Table
 
 _CODE = re.compile(r"(^|[\W_])((?P<id>id)|code|zip|zipcode|postcode)$")
 _IDENTIFIER = LeftOut("it looks like an identifier")
-_ROWS_OF_ONE_SUBJECT = 10
+_FEWEST_SUBJECTS = 17
 _SHARED_LEVELS = 0.02
 
 
@@ -100,7 +100,9 @@ def _choose(sites: SiteTables, name: str, order: DateOrder | None) -> Written | 
     if isinstance(chosen, LeftOut | Date):
         return chosen
     numeric = isinstance(column_of(chosen), Number)
-    if is_identifier(sites.tables, name, numeric=numeric) or (code and code["id"] and _names_subjects(summaries)):
+    if is_identifier(sites.tables, name, numeric=numeric):
+        return _IDENTIFIER
+    if not numeric and _names_subjects(summaries, most_rows=10 if code and code["id"] else 3):
         return _IDENTIFIER
     if isinstance(chosen, list):
         return _as_written(sites.tables, name, chosen)
@@ -109,13 +111,14 @@ def _choose(sites: SiteTables, name: str, order: DateOrder | None) -> Written | 
     return chosen
 
 
-def _names_subjects(sites: Mapping[str, ColumnSummary]) -> bool:
+def _names_subjects(sites: Mapping[str, ColumnSummary], most_rows: int) -> bool:
     """Like a patient's number in a table of visits: each value has a few rows, all at one site."""
     reported = [site.labels.counts for site in sites.values() if site.labels is not None]
     seen_at = Counter(level for counts in reported for level in counts)
     rows = sum(sum(counts.values()) for counts in reported)
     shared = sum(count > 1 for count in seen_at.values())
-    return rows < _ROWS_OF_ONE_SUBJECT * len(seen_at) and shared <= _SHARED_LEVELS * len(seen_at)
+    levels = len(seen_at)
+    return levels >= _FEWEST_SUBJECTS and rows < most_rows * levels and shared <= _SHARED_LEVELS * levels
 
 
 def _as_written(tables: Sequence[Table], name: str, levels: Sequence[str]) -> list[str]:

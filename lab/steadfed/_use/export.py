@@ -11,7 +11,7 @@ from steadfed._use.outputs import check_output
 from steadfed._use.predict import head_of
 from steadfed_core.columns import expand
 from steadfed_core.errors import InputError
-from steadfed_core.scaling import INPUT_LIMIT, in_target_units
+from steadfed_core.scaling import in_target_units, input_limits
 from steadfed_runtime import storage
 from steadfed_worker.inference.site_model import MODEL, SiteModel
 from steadfed_worker.learning import losses
@@ -23,6 +23,7 @@ class _Standalone(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    limit: Tensor
     weight: Tensor
     bias: Tensor
 
@@ -33,6 +34,7 @@ class _Standalone(nn.Module):
         for name, values in {
             "mean": torch.tensor(scaling.mean if scaling else [0], dtype=torch.float64).view(shape),
             "deviation": torch.tensor(scaling.deviation if scaling else [1], dtype=torch.float64).view(shape),
+            "limit": torch.tensor(input_limits(scaling), dtype=torch.float64).view(shape),
             "weight": head.weight,
             "bias": head.bias,
         }.items():
@@ -43,7 +45,7 @@ class _Standalone(nn.Module):
         if self._schema.columns is not None:
             x = expand(self._schema.kinds, x, torch)
         x = ((x - self.mean) / self.deviation).nan_to_num(0.0)
-        x = x if scaling is None else x.clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        x = x if scaling is None else x.clamp(-self.limit, self.limit)
         scores = torch.addmm(self.bias, self.backbone(x.float()).flatten(1), self.weight)
         if self._schema.classes is not None:
             return losses.class_scores(self._loss, scores)

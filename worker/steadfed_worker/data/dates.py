@@ -161,10 +161,8 @@ class DateColumn:
 
     def orders(self) -> list[DateOrder] | None:
         """The orders that explain the most rows. None if its spelling needs no order."""
-        if all(len(day.readings) == len(ORDERS) and day.under(None, None) for day in self._days.values()):
-            short = any(day.short_year and not _MONTH.search(text) for text, day in self._days.items())
-            if not short:
-                return None
+        if all(len(day.readings) > 1 and day.under(None, None) for day in self._days.values()):
+            return None
         rows = {
             o: sum(self._rows_of_day[text] for text, day in self._days.items() if o in day.readings) for o in ORDERS
         }
