@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from steadfed._experiment.odds import warn_if_exposed
+from steadfed._experiment.respelling import as_first_spelled
 from steadfed._experiment.scores import final_plan, summarise
 from steadfed._experiment.settings import Experiment, read_experiment
 from steadfed._experiment.setup import Setup, prepare
@@ -65,6 +66,7 @@ def run(
         check_needs_no_network(setup)
     if resume:
         check_resumable(setup, folder, started=RunFolder.exists(folder))
+        setup = as_first_spelled(setup, folder)
     else:
         _create(setup, folder)
     _announce(setup)

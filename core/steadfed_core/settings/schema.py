@@ -8,6 +8,7 @@ from steadfed_core.columns import Written, column_of
 from steadfed_core.columns.base import Column, Input
 from steadfed_core.settings.base import Count, Section, added
 from steadfed_core.settings.layout import Layout
+from steadfed_core.settings.notation import Notation
 
 TaskName = Literal["classification", "regression"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -38,6 +39,7 @@ class Schema(Layout):
     target_power: Power = added(1.0)
     classes: Classes | None = Field(default=None, min_length=2)
     columns: Columns | None = Field(default=None, min_length=1)
+    notation: Notation | None = added(None)
     shape: list[Count] | None = Field(default=None, min_length=1)
     test_fraction: Fraction = 0.2
     standardize: bool = True

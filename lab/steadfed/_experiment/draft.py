@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from steadfed._experiment.draft_columns import draft_columns
+from steadfed._experiment.levels import has_codes, mixes_in_words
+from steadfed._experiment.notation import notation_line, settle
 from steadfed._experiment.schemas import spellings
 from steadfed._experiment.sources import list_files
 from steadfed._experiment.yaml_text import flow, quoted
 from steadfed_core.columns.base import DateOrder
 from steadfed_core.errors import InputError
 from steadfed_runtime import events
-from steadfed_worker.data import cells
+from steadfed_worker.data.header import value_of
 from steadfed_worker.data.rows import labelled
 from steadfed_worker.data.table import Table
 from steadfed_worker.data.table_formats import read_table
@@ -33,6 +35,7 @@ data:
   task: {task}
   target: {target}
 {classes}\
+{notation}\
 {columns}\
 model:
   backbone: {{kind: mlp, widths: [64, 16], skip: true}}
@@ -64,7 +67,7 @@ def draft(
             f"{data} is one table, so say whose rows are whose with --client-column, "
             "or pass a folder with one table for each site."
         )
-    tables = [read_table(path, target) for path in list_files(data, "table", "DATA")]
+    tables = settle([read_table(path, target) for path in list_files(data, "table", "DATA")], None, None, eager=True)
     task = task or ("classification" if classes else _guess_task(tables, target))
     tables = [labelled(table, target, regression=task == "regression") for table in tables]
     sites = len(tables) if client_column is None else len(spellings(tables, client_column))
@@ -83,6 +86,7 @@ def draft(
         task=task,
         target=quoted(target),
         classes=_classes_line(classes) if task == "classification" else "",
+        notation=notation_line(tables, columns.columns, target if task == "regression" else None),
         columns=columns.text(),
         l2=f"{min(0.1, max(10, sites) / rows):.2g}",
         lr=f"{min(0.3, max(0.1, rows / 10_000), 15 / columns.inputs):.2g}",  # stable even if all columns are the same
@@ -94,9 +98,10 @@ def draft(
 
 def _guess_task(tables: Sequence[Table], target: str) -> str:
     numbers, texts = map(sum, zip(*(table.count_kinds(target) for table in tables), strict=True))
-    values = [value for label in spellings(tables, target) if (value := cells.number(label)) is not None]
+    values = {value for label in spellings(tables, target) if (value := value_of(label)) is not None}
     few = len(values) <= 2 or (len(values) <= _MOST_NUMERIC_CLASSES and all(value.is_integer() for value in values))
-    task = "classification" if texts >= numbers or few else "regression"
+    named = mixes_in_words(tables, target) or has_codes(tables, target)
+    task = "classification" if texts >= numbers or few or named else "regression"
     events.emit("note", f"{target} looks like a target for {task}; --task says otherwise")
     return task
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadfed._experiment.identifiers import is_identifier
+from steadfed._experiment.levels import has_codes, mixes_in_words
 from steadfed._experiment.schemas import column_names, spellings
 from steadfed._experiment.site_tables import SiteTables
 from steadfed._experiment.yaml_text import flow, quoted
@@ -89,7 +90,8 @@ def _choose(sites: SiteTables, name: str, order: DateOrder | None) -> Written | 
     if lacking := [table.path.name for table in sites.tables if not table.has(name)]:
         return LeftOut(f"it is not in {listing(lacking)}")
     code = _CODE.search(cells.fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
-    summaries = sites.ask(lambda table, rows: summarise_column(table, name, rows, codes=bool(code)))
+    levels = mixes_in_words(sites.tables, name) or has_codes(sites.tables, name)
+    summaries = sites.ask(lambda table, rows: summarise_column(table, name, rows, codes=bool(code), levels=levels))
     try:
         chosen = choose(summaries, order)
     except UnsettledOrderError as error:

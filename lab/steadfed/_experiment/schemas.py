@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from steadfed._experiment.levels import mixes_in_words
+from steadfed._experiment.notation import for_schema
 from steadfed._experiment.settings import ByColumn, Data, Digits, TableFiles
 from steadfed._experiment.site_tables import SiteTables
 from steadfed_core.columns.choice import UnsettledOrderError, choose_date
@@ -16,6 +18,7 @@ from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.dates import DateColumn
+from steadfed_worker.data.labels import as_shown, without_synonyms
 from steadfed_worker.data.rows import Source, array_labels
 from steadfed_worker.data.summaries import summarise_dates
 from steadfed_worker.data.table import Table
@@ -46,6 +49,7 @@ def infer_schema(data: Data, sources: Sequence[Source]) -> Schema:
     unsettled = {name: each for name, each in columns.items() if isinstance(each, Date) and each.lacks_range}
     return Schema(
         target=data.target,
+        notation=for_schema(tables, columns, data.target if data.task == "regression" else None),
         target_min=data.target_min,
         target_power=data.target_power,
         columns=columns | {name: _settled(SiteTables(tables, client_column), name, d) for name, d in unsettled.items()},
@@ -78,9 +82,8 @@ def spellings(sources: Sequence[Source], column: str | None) -> dict[str, str]:
             pairs = dict(zip(array_labels(distinct), distinct.tolist(), strict=True))
         for label, written in pairs.items():
             if label is not None:
-                is_text = isinstance(written, str) and cells.number(label) is None
-                found.setdefault(label, " ".join(written.split()) if is_text else label)
-    return {label: found[label] for label in cells.in_order(found)}
+                found.setdefault(label, as_shown(label, written))
+    return {label: found.get(label, label) for label in cells.in_order(without_synonyms(found))}
 
 
 def _classes(data: Data, sources: Sequence[Source]) -> Classes | None:
@@ -91,7 +94,7 @@ def _classes(data: Data, sources: Sequence[Source]) -> Classes | None:
         return None
     if declared:
         labels = [label for group in declared.values() for label in group] if isinstance(declared, dict) else declared
-        if len(set(map(cells.label, labels))) < len(labels):
+        if len(set(map(cells.code, labels))) < len(labels):
             raise SettingError("data.classes", "data.classes lists a label twice.\nRemove one.")
         return declared
     found = spellings(sources, data.target if isinstance(data, TableFiles) else None)
@@ -121,7 +124,7 @@ def infer_columns(tables: Sequence[Table], skip: Sequence[str]) -> Columns:
             events.warn("note", f"left out the column {name}, which is not in {listing(lacking)}")
             continue
         numbers, texts = map(sum, zip(*(table.count_kinds(name) for table in tables), strict=True))
-        if numbers > texts:
+        if numbers > texts and not mixes_in_words(tables, name):
             columns[name] = "number"
         elif not texts:
             events.warn("note", f"left out the column {name}, which is empty")

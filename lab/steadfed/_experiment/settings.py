@@ -12,6 +12,7 @@ from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Sec
 from steadfed_core.settings.federation import Training
 from steadfed_core.settings.layout import Layout
 from steadfed_core.settings.link import LinkProfile
+from steadfed_core.settings.notation import Notation
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Classes, Columns, Fraction, Power, TaskName
 from steadfed_runtime.documents import Document
@@ -82,6 +83,7 @@ class LoadedFiles(Layout, _Files, Plugin):
 class TableFiles(_Files):
     kind: Literal["table"] = "table"
     target: str
+    notation: Notation | None = added(None)
     target_min: float | None = added(None)
     target_power: Power = added(1.0)
     columns: Columns | None = Field(default=None, min_length=1)

@@ -1,5 +1,6 @@
 """The honest clients' rows, each split into training and test."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
-from steadfed_worker.data.rows import Rows, Source, array_labels, encode, hold_out
+from steadfed_worker.data.rows import Rows, Source, array_positions, encode, hold_out
 from steadfed_worker.site import site_name
 
 
@@ -67,8 +68,8 @@ def _partition(
         owners = np.repeat(names, [len(source) for source in sources])
         return {_valid(name): np.flatnonzero(owners == name) for name in names}
     if isinstance(settings, ByColumn):
-        labels = [label for source in sources for label in _owners(source, settings.column)]
-        written = spellings(sources, settings.column)
+        written = _client_names(sources, settings.column)
+        labels = [label for source in sources for label in _owners(source, settings.column, list(written))]
         chosen = partitions.by_label(labels, list(written), settings)
         if settings.clients is None and len(chosen) < len(written):
             events.warn("note", f"left out {len(written) - len(chosen)} clients with under {settings.min_rows} rows")
@@ -90,20 +91,30 @@ def _partition(
     return dict(zip(numbered(len(parts)), parts, strict=True))
 
 
-def _owners(source: Source, column: str) -> list[str]:
-    if isinstance(source, Arrays):
-        if column not in source.others:
+def _client_names(sources: Sequence[Source], column: str) -> dict[str, str]:
+    """By the spelling in the data. The client 007 is named 7, unless there is a 7 as well."""
+    for source in sources:
+        if isinstance(source, Arrays) and column not in source.others:
             raise SettingError(
                 "data.partition.column",
                 f"data.partition.column is {column}, but {source.path} has no such array with a value for each "
                 f"row.\nIt has: {listing(source.others) or 'none besides x and y'}.",
             )
-        return array_labels(source.others[column])
-    labels = source.labels(column)
-    if None in labels:
-        cell = source.column(column)[labels.index(None)]
+    written = spellings(sources, column)
+    ways = Counter(map(cells.label, written))
+    return {
+        name: name if cells.number(label) is None or ways[cells.label(label)] > 1 else cells.label(label)
+        for label, name in written.items()
+    }
+
+
+def _owners(source: Source, column: str, known: list[str]) -> list[str]:
+    if isinstance(source, Arrays):
+        positions = array_positions(source.others[column], known, str(source.path))
+    elif ((positions := source.positions(column, known)) < 0).any():
+        cell = source.column(column)[int(positions.argmin())]
         raise source.complaint(column, cell, "so the row belongs to no client. Fill it in, or remove the row.")
-    return [label for label in labels if label is not None]
+    return [known[position] for position in positions.tolist()]
 
 
 def _valid(name: str) -> str:

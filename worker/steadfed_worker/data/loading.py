@@ -14,7 +14,7 @@ from steadfed_worker.data.leaf import read_leaf
 from steadfed_worker.data.libsvm import read_libsvm, warn_of_guess
 from steadfed_worker.data.npz import read_npz
 from steadfed_worker.data.rows import Rows, Source, encode, hold_out, labelled
-from steadfed_worker.data.table_formats import read_table
+from steadfed_worker.data.table_formats import read_under
 
 
 def open_source(path: Path, schema: Schema, loader: Plugin | None, *, with_labels: bool = True) -> Source:
@@ -34,9 +34,8 @@ def open_source(path: Path, schema: Schema, loader: Plugin | None, *, with_label
         source = read_libsvm([path], shape, layout, with_labels=with_labels)[0]
         warn_of_guess(source, layout)
         return source
-    if not with_labels:
-        return read_table(path, next(iter(schema.columns)))
-    return labelled(read_table(path, schema.target), schema.target, regression=schema.classes is None)
+    table = read_under(path, schema, with_target=with_labels)
+    return labelled(table, schema.target, regression=schema.classes is None) if with_labels else table
 
 
 def read_site(path: Path, schema: Schema, loader: Plugin | None = None) -> Rows:

@@ -12,7 +12,7 @@ from steadfed_core.columns.base import DateOrder
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
-from steadfed_worker.data import cells
+from steadfed_worker.data import cells, labels
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.dates import DateColumn
 from steadfed_worker.data.table import Table
@@ -52,8 +52,17 @@ def labelled(table: Table, target: str, *, regression: bool) -> Table:
 
 def array_labels(values: NDArray[Any]) -> list[str]:
     distinct, inverse = np.unique(values, return_inverse=True)
-    names = [cells.label(value) for value in distinct]
-    return [names[index] for index in inverse.tolist()]
+    written = list(map(cells.written, distinct))
+    names = labels.tell_apart(written)
+    return [names[written[index]] for index in inverse.tolist()]
+
+
+def array_positions(values: NDArray[Any], known: Sequence[str], where: str) -> NDArray[np.int64]:
+    """As `Table.positions`."""
+    distinct, inverse = np.unique(values, return_inverse=True)
+    written = list(map(cells.written, distinct))
+    found = labels.find(written, known, where)
+    return np.array([found[cell] for cell in written], dtype=np.int64)[inverse]
 
 
 def encode(source: Source, schema: Schema) -> Rows:
@@ -67,8 +76,7 @@ def encode(source: Source, schema: Schema) -> Rows:
             problem = f"which is below target_min, {schema.target_min:g}. Correct it, or remove that key."
             raise source.complaint(schema.target, source.column(schema.target)[int(values.argmin())], problem)
         return Rows(x, values)
-    labels = source.labels(schema.target)
-    y = _class_indices(labels, schema)
+    y = _class_indices(source.positions(schema.target, list(schema.class_of_label)), schema)
     if (y < 0).any():
         cell = source.column(schema.target)[int(y.argmin())]
         problem = f"which is not one of the classes {listing(schema.class_of_label)}. Correct it, or add the class."
@@ -87,14 +95,16 @@ class _Cells:
         return self.table.numbers(self.name)
 
     def codes(self, levels: Sequence[str], *, hashing: bool) -> NDArray[np.float64]:
-        labels = self.table.labels(self.name)
-        codes: dict[str | None, float] = {cells.label(level): index for index, level in enumerate(levels)}
-        unknown = sorted(label for label in set(labels) if label is not None and label not in codes)
-        if hashing:
-            codes |= {label: category.code(label, len(levels)) for label in unknown}
-        elif unknown:
-            events.warn("note", f"{self.table.path}: column {self.name} has {listing(unknown)}, read as missing")
-        return np.fromiter((codes.get(label, np.nan) for label in labels), np.float64, len(labels))
+        positions, column = self.table.positions(self.name, levels), self.table.column(self.name)
+        unlisted = [column[row] for row in np.flatnonzero(positions < 0).tolist()]
+        unknown = {cell: cells.label(cell, self.table.decimal) for cell in set(unlisted) if not cells.is_missing(cell)}
+        codes = {cell: category.code(label, len(levels)) for cell, label in unknown.items()} if hashing else {}
+        if unknown and not hashing:
+            shown = listing(sorted({label[:40] for label in unknown.values()}))
+            events.warn("note", f"{self.table.path}: column {self.name} has {shown}, read as missing")
+        values = positions.astype(np.float64)
+        values[positions < 0] = [codes.get(cell, np.nan) for cell in unlisted]
+        return values
 
     def days(self, order: DateOrder | None, near_year: int | None, *, dated: bool) -> NDArray[np.float64]:
         return DateColumn(self.table, self.name).days(order, near_year, dated=dated)
@@ -112,15 +122,9 @@ def _table_inputs(table: Table, schema: Schema) -> NDArray[np.float64]:
     return x
 
 
-def _class_indices(labels: Sequence[str | None], schema: Schema) -> NDArray[np.int64]:
-    """-1 for a label that belongs to no class."""
-    members = schema.class_of_label
-    return np.array([*members.values(), -1], dtype=np.int64)[_indices(labels, list(members))]
-
-
-def _indices(labels: Sequence[str | None], known: list[str]) -> NDArray[np.int64]:
-    index: dict[str | None, int] = {cells.label(name): position for position, name in enumerate(known)}
-    return np.fromiter((index.get(label, -1) for label in labels), np.int64, len(labels))
+def _class_indices(positions: NDArray[np.int64], schema: Schema) -> NDArray[np.int64]:
+    """From positions among the classes' labels; -1 for a label that belongs to no class."""
+    return np.array([*schema.class_of_label.values(), -1], dtype=np.int64)[positions]
 
 
 def inputs(source: Source, schema: Schema) -> NDArray[Any]:
@@ -141,7 +145,7 @@ def _encode_arrays(source: Arrays, schema: Schema) -> Rows:
             raise InputError(f"{path}: regression needs a finite number in y for every row. Remove the others.")
         y: NDArray[Any] = source.y.astype(np.float64)
     else:
-        y = _class_indices(array_labels(source.y), schema)
+        y = _class_indices(array_positions(source.y, list(schema.class_of_label), str(path)), schema)
         if (y < 0).any():
             raise InputError(
                 f"{path}: row {y.argmin() + 1} has the label {source.y[y.argmin()]}, which is not one of the "

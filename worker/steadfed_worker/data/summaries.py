@@ -23,14 +23,16 @@ _PROSE_WORDS = 4
 _FEW_NUMBERS = 50
 
 
-def summarise_column(table: Table, name: str, sites: Sites, *, codes: bool = False) -> list[ColumnSummary]:
-    """One summary for each site. With `codes`, whole numbers name things and measure nothing."""
+def summarise_column(
+    table: Table, name: str, sites: Sites, *, codes: bool = False, levels: bool = False
+) -> list[ColumnSummary]:
+    """One summary for each site. With `codes`, whole numbers name things; with `levels`, every number does."""
     if dates := DateColumn.guess(table, name):
         return summarise_dates(dates, sites)
     numbers, texts = table.count_kinds(name)
     if not numbers and not texts:
         return [ColumnSummary(looks="empty", missing=len(rows)) for rows in sites]
-    if numbers <= texts:
+    if numbers <= texts or levels:
         return _as_labels(table, name, sites)
     values = None
     with suppress(InputError):  # it is raised again, in training, if the column is taken for numbers

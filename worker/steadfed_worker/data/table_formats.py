@@ -1,74 +1,50 @@
 """Opens a table in any of the formats that we read."""
 
-import io
-from collections.abc import Iterator
-from datetime import datetime, time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from steadfed_core.errors import InputError
-from steadfed_runtime.text import read_bytes
-from steadfed_worker.data.cells import Decimal
-from steadfed_worker.data.delimited import Line, assemble, check_size, is_header, read_delimited
+from steadfed_core.settings.notation import Notation
+from steadfed_core.settings.schema import Schema
+from steadfed_runtime.text import TooLargeError
+from steadfed_worker.data.delimited import read_delimited
+from steadfed_worker.data.header import Wanted
+from steadfed_worker.data.parquet import read_parquet
+from steadfed_worker.data.sheets import read_sheet
 from steadfed_worker.data.table import Table
+from steadfed_worker.data.table_limits import too_large
 
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", *_PARQUET, *_SPREADSHEETS)
-
-
-def read_table(path: Path, anchor: str) -> Table:
-    """`anchor` is a column that the table must have. Its row is the header; anything above is a title."""
-    if path.is_file():
-        check_size(path, size=path.stat().st_size)
-    if path.suffix.lower() in _PARQUET:
-        return assemble(path, _parquet_lines(path), anchor, Decimal.POINT)
-    if path.suffix.lower() in _SPREADSHEETS:
-        return assemble(path, _sheet_lines(path, anchor), anchor, None)
-    return read_delimited(path, anchor)
+_READERS: dict[str, Callable[[Path, Wanted], Table]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".data"), read_delimited),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_sheet),
+}
+SUFFIXES = tuple(_READERS)
 
 
-def _text(value: object) -> str:
-    if isinstance(value, datetime) and value.time() == time():
-        value = value.date()
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return "" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _parquet_lines(path: Path) -> Iterator[Line]:
-    import pyarrow
-    import pyarrow.parquet
-
+def read_table(path: Path, wanted: Wanted | str) -> Table:
+    """`wanted` names a column that the table must have. Its row is the header; anything above is a title."""
+    read = _READERS.get(suffix_of(path), read_delimited)
     try:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(read_bytes(path)))
-        check_size(path, count=file.metadata.num_rows * file.metadata.num_columns)
-        table = file.read()
-        names = [name for name in table.column_names if not name.startswith("__index_level_")]
-        columns = [[_text(value) for value in table[name].to_pylist()] for name in names]
-    except (pyarrow.ArrowException, OSError, KeyError) as error:
-        raise InputError(f"{path} is not a whole Parquet file ({error}). Save it again.") from None
-    yield 0, names
-    yield from enumerate(map(list, zip(*columns, strict=True)), start=1)
+        return read(path, Wanted(wanted) if isinstance(wanted, str) else wanted)
+    except TooLargeError as error:
+        raise too_large(path, error.size) from None
 
 
-def _sheet_lines(path: Path, anchor: str) -> Iterator[Line]:
-    """The one sheet that has the anchor."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def read_under(path: Path, schema: Schema, *, with_target: bool) -> Table:
+    """A table of a federation whose schema is settled. Without a target, its rows are to be predicted."""
+    assert schema.columns is not None
+    assert schema.target is not None
+    notation, names = schema.notation or Notation(), list(schema.columns)
+    wanted = Wanted(schema.target if with_target else names[0], names, notation.header, every_record=not with_target)
+    numeric = number_columns(schema.columns, schema.target if schema.classes is None and with_target else None)
+    return replace(read_table(path, wanted), notation=notation, numeric=numeric)
 
-    sheets = {}
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
-        for name in book.sheet_names:
-            sheet = book.get_sheet_by_name(name)
-            check_size(path, count=sheet.total_height * sheet.total_width)
-            sheets[name] = [[_text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
-    except CalamineError as error:
-        raise InputError(
-            f"{path} cannot be read as a spreadsheet ({error}). Save it again, without a password."
-        ) from None
-    having = [name for name, rows in sheets.items() if any(is_header(row, anchor) for row in rows[:50])]
-    if len(having) > 1:
-        raise InputError(
-            f"{path} has a column {anchor} on the sheets {' and '.join(having)}. Keep one table in a file."
-        )
-    return enumerate(sheets[having[0]] if having else next(iter(sheets.values()), []), start=1)
+
+def number_columns(columns: Mapping[str, object], numeric_target: str | None) -> list[str]:
+    names = [name for name, kind in columns.items() if getattr(kind, "kind", kind) == "number"]
+    return names if numeric_target is None else [*names, numeric_target]
