@@ -20,6 +20,10 @@ class NothingTrainedError(RunError):
     """Every round failed."""
 
 
+class CoordinatorStoppedError(RunError):
+    """A worker was told that the coordinator has given up. The cause is the coordinator's own error."""
+
+
 class ProtocolError(Exception):
     """The other end sent something that the protocol does not allow."""
 

@@ -1,11 +1,10 @@
 """Figures as people read them."""
 
+from rich import filesize
+
 
 def format_bytes(count: float) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count:.0f} B"
+    return filesize.decimal(round(count))
 
 
 def format_metric(name: str, value: float | None) -> str:

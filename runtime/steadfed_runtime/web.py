@@ -1,15 +1,12 @@
-"""A small read-only HTTP endpoint beside a role's event loop, for health checks and status."""
+"""A small read-only HTTP endpoint on a role's event loop, for health checks and status."""
 
-import asyncio
 import contextlib
-import socket
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from socketserver import TCPServer, ThreadingMixIn
-from typing import Any
-from urllib.parse import urlsplit
+
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_sockets
+from tornado.web import Application, HTTPError, RequestHandler
 
 from steadfed_core.errors import InputError
 from steadfed_runtime.wire.options import Address
@@ -17,59 +14,38 @@ from steadfed_runtime.wire.options import Address
 Page = Callable[[], tuple[str, bytes]]  # a content type, and the content
 
 _POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'"
+_LIMITS = {"idle_connection_timeout": 10, "body_timeout": 10, "max_buffer_size": 2**16}
 
 
-class _Server(ThreadingMixIn, HTTPServer):
-    daemon_threads = True
-
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer's own waits for a reverse DNS look-up
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """A visitor who hangs up is no news."""
-
-
-@contextlib.contextmanager
-def serving(address: Address, pages: Mapping[str, Page]) -> Iterator[Address]:
-    """Pages are made on the running loop, so /healthz answers only while that loop does."""
-    loop = asyncio.get_running_loop()
+@contextlib.asynccontextmanager
+async def serving(address: Address, pages: Mapping[str, Page]) -> AsyncIterator[Address]:
+    """Serves `pages` by path, and /healthz, which therefore answers only while the loop does."""
     routes = {"/healthz": lambda: ("text/plain", b"ok\n"), **pages}
 
-    async def make(page: Page) -> tuple[str, bytes]:
-        return page()
+    class Handler(RequestHandler):
+        def prepare(self) -> None:
+            if self.request.method != "GET":
+                raise HTTPError(HTTPStatus.NOT_IMPLEMENTED)
+            if address.is_loopback and not Address(self.request.host_name.strip("[]"), 0).is_loopback:
+                raise HTTPError(HTTPStatus.FORBIDDEN)  # another site's name, rebound to this machine
+            if self.request.path not in routes:
+                raise HTTPError(HTTPStatus.NOT_FOUND)
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            host = urlsplit(f"//{self.headers.get('Host', 'localhost')}").hostname or ""
-            if address.is_loopback and not Address(host, 0).is_loopback:
-                self.send_error(HTTPStatus.FORBIDDEN)  # another site's name, rebound to this machine
-            elif (page := routes.get(self.path.partition("?")[0])) is None:
-                self.send_error(HTTPStatus.NOT_FOUND)
-            else:
-                kind, content = asyncio.run_coroutine_threadsafe(make(page), loop).result(self.timeout)
-                self.send_response(HTTPStatus.OK)
-                self.send_header("Content-Type", kind)
-                self.send_header("Content-Length", str(len(content)))
-                self.send_header("Content-Security-Policy", _POLICY)
-                self.send_header("Cache-Control", "no-store")
-                self.end_headers()
-                self.wfile.write(content)
-
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
-    class Server(_Server):
-        address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        def get(self) -> None:
+            kind, content = routes[self.request.path]()
+            self.set_header("Content-Type", kind)
+            self.set_header("Content-Security-Policy", _POLICY)
+            self.set_header("Cache-Control", "no-store")
+            self.write(content)
 
     try:
-        server = Server((address.host, address.port), Handler)
+        sockets = bind_sockets(address.port, address.host)
     except OSError as error:
         raise InputError(f"cannot listen on {address}: {error.strerror}. Choose another with --status.") from None
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
-        try:
-            yield Address(address.host, server.server_address[1])
-        finally:
-            server.shutdown()
+    server = HTTPServer(Application(default_handler_class=Handler, log_function=lambda _: None), **_LIMITS)
+    server.add_sockets(sockets)
+    try:
+        yield Address(address.host, sockets[0].getsockname()[1])
+    finally:
+        server.stop()
+        await server.close_all_connections()

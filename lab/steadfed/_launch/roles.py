@@ -12,7 +12,6 @@ from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.plugin import Plugin
-from steadfed_runtime import web
 from steadfed_runtime.documents import Document
 from steadfed_runtime.plugins import search_in, warn_if_hidden
 from steadfed_runtime.process import run_loop
@@ -141,7 +140,11 @@ class WorkerJob(_Job):
             )
 
         async def main() -> None:
-            with web.serving(self.status, {}) if self.status else contextlib.nullcontext():
+            async with contextlib.AsyncExitStack() as stack:
+                if self.status is not None:
+                    from steadfed_runtime import web
+
+                    await stack.enter_async_context(web.serving(self.status, {}))
                 await host.run(self.sites, Dialling(self.server, self.keepalive))
 
         run_loop(main())

@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
-from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
+from steadfed_core.errors import CoordinatorStoppedError, DivergedError, InputError, NothingTrainedError, RunError
 from steadfed_runtime import events
 
-_ERRORS = {error.__name__: error for error in (InputError, DivergedError, NothingTrainedError, RunError)}
+_ERRORS = {error.__name__: error for error in (InputError, DivergedError, NothingTrainedError, CoordinatorStoppedError)}
 _SERVER_VERDICT_SECONDS = 10.0
 
 
@@ -50,11 +50,6 @@ class _Transcript:
             self._error = entry | {"message": message}
         else:
             events.emit(event, message, level=logging.getLevelNamesMapping()[level.upper()], **entry)
-
-    @property
-    def follows_server(self) -> bool:
-        """Whether it stopped only because the coordinator said so."""
-        return self._error is not None and self._error["message"].startswith("the coordinator stopped")
 
     def failure(self, status: int) -> Exception:
         if self._error is not None:
@@ -94,9 +89,10 @@ class Supervisor:
             if line is not None:
                 transcript.read(line)
             elif status := child.status():
-                if not transcript.follows_server:
-                    raise transcript.failure(status)
-                secondary = transcript.failure(status)
+                failure = transcript.failure(status)
+                if not isinstance(failure, CoordinatorStoppedError):
+                    raise failure
+                secondary = failure  # the server's own error says more
             elif index == 0:
                 return
 

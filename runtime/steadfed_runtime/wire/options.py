@@ -1,6 +1,7 @@
 """gRPC settings for both ends. gRPC ignores a misspelt option, so tests check the behaviour."""
 
 import ipaddress
+import os
 import socket
 from dataclasses import dataclass
 
@@ -67,11 +68,11 @@ class Address:
 
     def check_free(self, flag: str) -> None:
         try:
-            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            socket.create_server((self.host, self.port), family=family).close()
+            with socket.socket(socket.AF_INET6 if ":" in self.host else socket.AF_INET) as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")  # as a server does
+                probe.bind((self.host, self.port))
         except OSError as error:
-            reason = (error.strerror or "").partition(" (")[0]
-            raise InputError(f"cannot listen on {self}: {reason}. Choose another address with {flag}.") from None
+            raise InputError(f"cannot listen on {self}: {error.strerror}. Choose another with {flag}.") from None
 
     def dialable(self) -> "Address":
         """A wildcard can be listened on, but not dialled."""

@@ -63,7 +63,7 @@ async def serve(coordinator: Coordinator, options: ServerOptions) -> Record:
         await server.start()
         stack.push_async_callback(server.stop, 0.2)
         if options.status is not None:
-            _show_status(coordinator, connections, options.status, stack)
+            await _show_status(coordinator, connections, options.status, stack)
         if trust is not None:
             stack.callback(asyncio.create_task(_expel_the_revoked(trust, gate, connections)).cancel)
         dial = Address(trust.hosts[0], address.port) if trust and address.is_wildcard else address.dialable()
@@ -73,12 +73,13 @@ async def serve(coordinator: Coordinator, options: ServerOptions) -> Record:
     return coordinator.conclude(connections.take_traffic(), "tcp" if connections.exact else "messages")
 
 
-def _show_status(
+async def _show_status(
     coordinator: Coordinator, connections: Connections, address: Address, stack: contextlib.AsyncExitStack
 ) -> None:
     status, loop = Status(coordinator, connections), asyncio.get_running_loop()
     coordinator.on_round = lambda record, median: loop.call_soon_threadsafe(status.observe, record, median)
-    url = f"http://{stack.enter_context(web.serving(address, status.pages())).dialable()}/"
+    bound = await stack.enter_async_context(web.serving(address, status.pages()))
+    url = f"http://{bound.dialable()}/"
     events.emit("status", f"status page: {url}", url=url)
 
 

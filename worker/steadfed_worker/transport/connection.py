@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import grpc
 from pydantic import ValidationError
 
-from steadfed_core.errors import InputError, ProtocolError, RunError
+from steadfed_core.errors import CoordinatorStoppedError, InputError, ProtocolError, RunError
 from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events
@@ -43,10 +43,13 @@ class Stream:
 
     def __init__(self, call: Call) -> None:
         self.call = call
+        self.answered = False  # whether any frame has come
         self._scaling_bytes = 0
 
     async def read(self) -> pb.Down:
-        return parse(pb.Down, await read_frame(self.call))
+        raw = await read_frame(self.call)
+        self.answered = True
+        return parse(pb.Down, raw)
 
     async def write(self, message: Iterable[bytes]) -> None:
         """A failure shows at the next read, after whatever the coordinator sent before it closed."""
@@ -76,7 +79,7 @@ class Stream:
         frame = await self.read()
         if frame.WhichOneof("head") == "goodbye":
             if frame.goodbye.error:
-                raise RunError(f"the coordinator stopped: {frame.goodbye.error}")
+                raise CoordinatorStoppedError(f"the coordinator stopped: {frame.goodbye.error}")
             return None
         if frame.WhichOneof("head") != "task" or frame.task.size > 8 * d + self._scaling_bytes:
             raise ProtocolError("only tasks that fit the model, and Goodbye, may follow Ready")
@@ -106,10 +109,11 @@ class Connection:
 
     async def _attempt(self) -> bool:
         async with self._dialer.stream() as call:
+            stream = Stream(call)
             try:
-                await self._converse(Stream(call))
+                await self._converse(stream)
             except StreamEndedError:
-                await self._explain(await call.code(), await call.details())
+                await self._explain(stream)
                 return False
             except ProtocolError as error:
                 raise RunError(f"the coordinator at {self._dialer.server} broke the protocol: {error}.") from None
@@ -118,18 +122,18 @@ class Connection:
     def _has_model(self) -> bool:
         return (self._site.state / MODEL).exists()
 
-    async def _explain(self, code: grpc.StatusCode, details: str) -> None:
+    async def _explain(self, ended: Stream) -> None:
         """Raises if trying again cannot help."""
         name, server = self._site.name, self._dialer.server
+        code, details = await ended.call.code(), await ended.call.details()
         if code in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.PERMISSION_DENIED):
             raise InputError(f"the coordinator at {server} refused {name}: {details}.")
         if code == grpc.StatusCode.UNIMPLEMENTED:
             raise InputError(f"{server} is a gRPC server, but not a steadfed coordinator. Check --server.")
         if code == grpc.StatusCode.ABORTED:
             raise RunError(f"{details}. An identity has one vote, so run one worker for it.")
-        # gRPC says this when a connection was made, but no stream came of it.
-        reached = "failed to connect" in details and not any(word in details for word in ("refused", "unreachable"))
-        if reached and (problem := await asyncio.to_thread(diagnose, server, self._dialer.bundle)):
+        outage_or_mismatch = code == grpc.StatusCode.UNAVAILABLE and not ended.answered
+        if outage_or_mismatch and (problem := await asyncio.to_thread(diagnose, server, self._dialer.bundle)):
             raise InputError(problem)
         if time.monotonic() >= self._next_reminder:
             self._next_reminder = time.monotonic() + _REMINDER_SECONDS

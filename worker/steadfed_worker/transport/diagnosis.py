@@ -18,7 +18,12 @@ _SETTINGS_FRAME = b"\4"
 
 def diagnose(server: Address, bundle: Bundle | None) -> str | None:
     """What trying again will not mend, or None. It blocks, and sends nothing of the site's."""
-    presented = _certificate_of(server)
+    try:
+        connection = socket.create_connection((server.host, server.port), _SECONDS)
+    except (OSError, UnicodeError):
+        return None
+    with connection:
+        presented = _certificate_on(connection)
     if bundle is None:
         if presented is None:
             return None
@@ -44,15 +49,11 @@ def diagnose(server: Address, bundle: Bundle | None) -> str | None:
     return None
 
 
-def _certificate_of(server: Address) -> x509.Certificate | None:
+def _certificate_on(plain: socket.socket) -> x509.Certificate | None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # it is fetched only to be explained
     context.set_alpn_protocols(["h2"])
-    with (
-        contextlib.suppress(OSError, ValueError),
-        socket.create_connection((server.host, server.port), _SECONDS) as plain,
-        context.wrap_socket(plain) as secure,
-    ):
+    with contextlib.suppress(OSError, ValueError), context.wrap_socket(plain) as secure:
         return x509.load_der_x509_certificate(secure.getpeercert(binary_form=True) or b"")
     return None
 
