@@ -16,7 +16,8 @@ from steadfed._stress import findings, grid
 from steadfed._trials import Outcome
 from support.browser import rendered
 from support.experiments import run_small, small, write_yaml
-from support.processes import eventually, gone
+from support.processes import gone
+from support.waiting import eventually
 
 IPM = "{kind: ipm, scale: 1000}"
 GRID = ("--attacks", f"{IPM},mimic", "--shares", "0.15,50%", "--device", "cpu", "--out", "out")

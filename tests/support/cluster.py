@@ -1,18 +1,23 @@
 """An experiment over TLS as separate processes, which a test can kill and restart."""
 
 import contextlib
-import subprocess
-import sys
 from dataclasses import replace
+from pathlib import Path
 
 from steadfed._certs.authority import Authority
 from steadfed._experiment.scores import summarise
 from steadfed._launch import jobs
 from steadfed._launch.processes import reserved_port
-from steadfed._launch.roles import ServerJob
+from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed._run import _create, load_setup
+from steadfed_runtime import events
 from steadfed_runtime.wire.options import Address
 from support.wire import Proxy
+
+
+def _run_job(name):
+    events.log_to_stdout(as_json=True)
+    (ServerJob if name == "server" else WorkerJob).model_validate_json(Path(f"{name}.json").read_bytes()).run()
 
 
 class Cluster(contextlib.ExitStack):
@@ -48,8 +53,7 @@ class Cluster(contextlib.ExitStack):
             self.start(name)
 
     def start(self, name):
-        program = (sys.executable, "-m", "steadfed._launch.child")
-        self.running[name] = self._processes.start(name, f"{name}.json", program=program, stdin=subprocess.PIPE)
+        self.running[name] = self._processes.start(name, program=_run_job)
 
     def crash(self, name):
         self.running[name].kill()

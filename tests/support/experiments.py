@@ -16,6 +16,15 @@ SMALL = {
     "method": {"kind": "momentum", "lr": 0.2},
     "defence": {"f": 1},
 }
+# Every role has something to remember.
+STATEFUL = {
+    "model.head": "sgd",
+    "method.clip": 1,
+    "cohort.size": 4,
+    "compression": {"kind": "randk", "ratio": 0.2, "shared_mask": True},
+    "byzantine": [{"clients": 1, "attack": "sign_flip"}],
+}
+MARINA = STATEFUL | {"method": {"kind": "marina", "lr": 0.1, "p": 0.3, "clip": 0.5}}
 
 
 def small(overrides=None):

@@ -143,7 +143,8 @@ def site_tables(folder, names):
     return {"task": "regression", "target": "y", "columns": {"a": "number", "b": "number"}, "standardize": False}
 
 
-def worker(processes, address, name, *arguments):
-    return processes.start(
+def worker(starter, address, name, *arguments):
+    """`starter` is the `roles` or the `processes` fixture."""
+    return starter.start(
         "worker", "--server", address, "--data", f"{name}.csv", "--state", name, "--log", "json", *arguments
     )

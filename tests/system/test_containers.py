@@ -13,7 +13,7 @@ import yaml
 
 from support.docs import script_of
 from support.experiments import rounds, run_small, small, summary, write_yaml
-from support.processes import eventually
+from support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,8 +6,9 @@ import sys
 import psutil
 import pytest
 
-from support.experiments import run_small, small, summary, write_yaml
-from support.processes import eventually, gone
+from support.experiments import rounds, run_small, small, summary, write_yaml
+from support.processes import gone
+from support.waiting import eventually
 
 
 def attackers(*attacks, knowledge="all"):
@@ -107,3 +108,12 @@ def test_help_loads_no_torch_and_the_loop_works_without_uvloop(processes):
         "print(run_loop(asyncio.sleep(0, 'ran')), 'torch' in sys.modules)"
     )
     assert processes.start("-c", script, program=[sys.executable]).wait() == "ran False\n"
+
+
+def test_an_outage_in_an_experiment_makes_that_client_miss_rounds_and_return(tmp_path):
+    network = [{"delay_ms": 20}, {"clients": ["client-01"], "outages": [{"at": 4, "seconds": 2}]}]
+    run_small(tmp_path, {"network": network, "cohort.deadline": 1, "rounds": 150}, "grpc", processes=1)
+    log = rounds(tmp_path)
+    assert {name for record in log for name in record["missing"]} == {"client-01"}
+    assert not log[-1]["missing"]
+    assert min(record["seconds"] for record in log) >= 0.035

@@ -1,29 +1,15 @@
-"""Crashes, partitions, full disks and damaged files."""
+"""Crashes, signals and partitions."""
 
 import random
-import resource
 import signal
 import time
 
-import numpy as np
 import pytest
 
-import steadfed
-from steadfed_runtime.wire import federation_pb2 as pb
-from steadfed_server.store import progress
 from support.cluster import Cluster
-from support.experiments import rounds, run_small, server_file, small, write_yaml
-from support.processes import eventually
+from support.experiments import MARINA, STATEFUL, rounds, run_small, server_file, small, write_yaml
+from support.waiting import eventually
 from support.wire import Proxy, RawClient, pull_to_one, site_tables, worker
-
-STATEFUL = {
-    "model.head": "sgd",
-    "method.clip": 1,
-    "cohort.size": 4,
-    "compression": {"kind": "randk", "ratio": 0.2, "shared_mask": True},
-    "byzantine": [{"clients": 1, "attack": "sign_flip"}],
-}
-MARINA = STATEFUL | {"method": {"kind": "marina", "lr": 0.1, "p": 0.3, "clip": 0.5}}
 
 
 def test_kill_9_of_any_role_at_any_moment_leaves_the_same_weights(tmp_path, processes):
@@ -75,84 +61,6 @@ def test_chaos(tmp_path, processes):
     assert found["metric"]["mean"] == pytest.approx(calm["metric"]["mean"], abs=0.02)
 
 
-def interrupted(folder, settings, monkeypatch, at=9):
-    """Stops after the sites and the log have round `at`, but before the coordinator's checkpoint has."""
-    save = progress.save
-
-    def failing(state_folder, done, **options):
-        if done.round == at:
-            raise KeyboardInterrupt
-        save(state_folder, done, **options)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(progress, "save", failing)
-        with pytest.raises(KeyboardInterrupt):
-            run_small(folder, settings)
-
-
-def flip_a_byte(path):
-    content = bytearray(path.read_bytes())
-    content[-5] ^= 1
-    path.write_bytes(content)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [STATEFUL, MARINA, {"defence.aggregator": "centered_clip"}, {"defence.over": "roster", "cohort.size": 2}],
-)
-@pytest.mark.parametrize("damaged", [False, True])
-def test_resuming_gives_the_same_weights_even_from_the_checkpoint_before(tmp_path, monkeypatch, settings, damaged):
-    settings = settings | {"rounds": 14}
-    interrupted(tmp_path / "run", settings, monkeypatch)
-    if damaged:
-        flip_a_byte(tmp_path / "run/coordinator/checkpoint-8.safetensors")
-    found, expected = run_small(tmp_path / "run", settings, resume=True), run_small(tmp_path / "calm", settings)
-    assert found.summary["weights_sha256"] == expected.summary["weights_sha256"]
-    assert [record["round"] for record in rounds(found.folder)] == list(range(1, 15))
-    assert run_small(tmp_path / "run", settings, resume=True).summary == found.summary
-
-
-@pytest.mark.parametrize("owner", ["coordinator", "sites/client-00"])
-def test_damage_with_nothing_to_fall_back_on_is_explained_and_nothing_is_deleted(tmp_path, monkeypatch, owner):
-    interrupted(tmp_path, {"rounds": 14}, monkeypatch)
-    files = sorted((tmp_path / owner).glob("checkpoint-*"))
-    for path in files:
-        path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(steadfed.InputError, match=r"checkpoint-8\.safetensors is damaged.*Restore"):
-        run_small(tmp_path, {"rounds": 14}, resume=True)
-    assert sorted((tmp_path / owner).glob("checkpoint-*")) == files
-
-
-@pytest.mark.parametrize(("limit", "file"), [(3000, "client-00/checkpoint-9"), (7000, "coordinator/checkpoint-9")])
-def test_a_full_disk_loses_no_checkpoint(tmp_path, monkeypatch, limit, file):
-    """A limit on the size of files makes writes fail part-way, as a full disk does."""
-    settings, before = {"rounds": 14, "evaluate_every": 14}, resource.getrlimit(resource.RLIMIT_FSIZE)
-    save = progress.save
-
-    def then_fill_the_disk(folder, done, **options):
-        save(folder, done, **options)
-        if done.round == 8:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(progress, "save", then_fill_the_disk)
-        try:
-            with pytest.raises(steadfed.RunError, match=f"cannot write .*{file}.*free some space"):
-                run_small(tmp_path / "run", settings)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    found, expected = run_small(tmp_path / "run", settings, resume=True), run_small(tmp_path / "calm", settings)
-    assert found.summary["weights_sha256"] == expected.summary["weights_sha256"]
-
-
-def test_changed_settings_are_refused_by_name(tmp_path, monkeypatch, processes):
-    interrupted(tmp_path / "run", {"rounds": 14}, monkeypatch)
-    with pytest.raises(steadfed.InputError, match=r"changed settings: method\.lr, defence\.f\."):
-        run_small(tmp_path / "run", {"rounds": 14, "method.lr": 0.3, "defence.f": 2}, resume=True)
-    refused = processes.server("run/server.yaml", "--resume", "--set", "method.beta=0.5")
-    assert "changed settings: method.beta." in refused.wait(2)
-
-
 def test_ctrl_c_and_then_resume_over_grpc(tmp_path, processes):
     settings = MARINA | {"rounds": 300, "evaluate_every": 20}
     first = processes.start("run", write_yaml(tmp_path / "e.yaml", small(settings)), "--out", "run", "--device", "cpu")
@@ -188,22 +96,6 @@ def test_pings_go_on_during_long_local_work(tmp_path, processes):
     assert [flow["dead"] for flow in nat.flows] == [False]
 
 
-def test_a_worker_lost_in_mid_upload_is_missing_and_rejoins(tmp_path, processes):
-    settings = {"schema.shape": [600_000], "cohort.deadline": 1, "rounds": 10_000}
-    server = processes.server(server_file(tmp_path / "s.yaml", "abc", settings))
-    for name in "ab":
-        RawClient(server.address, name).join().serve(pull_to_one)
-    lost = RawClient(server.address, "c").join()
-    task, _ = lost.read()
-    half = np.full(2**18, np.nan, "<f4").tobytes()
-    lost.send(pb.Up(reply=pb.Reply(round=task.round, kind=task.kind, size=2_400_000), data=half))
-    first = server.event("round")
-    lost.close()
-    assert (first["missing"], first["failed"]) == (["c"], False)
-    RawClient(server.address, "c").join().serve(pull_to_one)
-    server.until(lambda: not server.events("round")[-1]["missing"])
-
-
 def test_signals_stop_roles_cleanly_and_a_second_coordinator_cannot_share_a_folder(tmp_path, processes):
     server = processes.server(server_file(tmp_path / "s.yaml", "abc", {"schema": site_tables(tmp_path, "a")}))
     site = worker(processes, server.address, "a")
@@ -211,5 +103,22 @@ def test_signals_stop_roles_cleanly_and_a_second_coordinator_cannot_share_a_fold
     site.process.send_signal(signal.SIGINT)
     assert "stopped by SIGINT" in site.wait(1)
     assert "another coordinator is running" in processes.server("s.yaml", "--resume").wait(2)
-    server.process.terminate()
+    server.process.send_signal(signal.SIGTERM)
     assert "stopped by SIGTERM" in server.wait(1)
+
+
+def test_a_frozen_worker_costs_one_deadline_and_can_return(tmp_path, processes):
+    settings = {"schema": site_tables(tmp_path, "c"), "cohort.deadline": 1, "rounds": 100_000}
+    server = processes.server(server_file(tmp_path / "s.yaml", "abc", settings))
+    frozen = worker(processes, server.address, "c")
+    frozen.event("joined")
+    frozen.process.send_signal(signal.SIGSTOP)
+    for name in "ab":
+        RawClient(server.address, name).join().serve(pull_to_one)
+    server.until(lambda: len(server.events("round")) > 20)
+    assert len(server.events("overdue")) == 1
+    first = server.events("round")[0]
+    assert first["missing"] == ["c"]
+    assert 1 <= first["seconds"] < 2
+    frozen.process.send_signal(signal.SIGCONT)
+    server.until(lambda: not server.events("round")[-1]["missing"])

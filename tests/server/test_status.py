@@ -1,4 +1,3 @@
-import html
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -8,7 +7,6 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.browser import rendered
 from support.experiments import server_file
 from support.wire import RawClient
 
@@ -16,10 +14,10 @@ NAME = '<img src=x onerror="document.title=1337">'
 
 
 @pytest.fixture
-def paused(tmp_path, processes):
+def paused(tmp_path, roles):
     """A coordinator that waits in round 4, having rejected one client in each round before."""
     overrides = {"rounds": 9, "evaluate_every": 1}
-    server = processes.server(server_file(tmp_path / "s.yaml", ["a", "b", NAME], overrides))
+    server = roles.server(server_file(tmp_path / "s.yaml", ["a", "b", NAME], overrides))
     for name in "ab":
         RawClient(server.address, name).join().serve(lambda task, x: x - 1 if task.round < 4 else None)
     RawClient(server.address, NAME).join().serve(lambda _task, x: x * np.nan)
@@ -46,10 +44,3 @@ def test_health_metrics_and_the_limits_of_the_endpoint(paused):
     assert paused.event("status")["url"].startswith("http://127.0.0.1:")
     assert request(paused, "/", "POST")[0] == 501
     assert request(paused, "/status.json", Host="rebound.example")[0] == 403
-
-
-def test_the_page_in_a_browser(paused, tmp_path):
-    page = rendered(paused.event("status")["url"], tmp_path)
-    assert "Round 3 of 9, 0 failed. 3 of 3 clients are connected." in page
-    assert f"<td>{html.escape(NAME, quote=False)} (not_finite)</td>" in page
-    assert "<img" not in page

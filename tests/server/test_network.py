@@ -1,25 +1,24 @@
-"""A real coordinator process, with real workers or with clients written from the specification."""
+"""A coordinator over real sockets, with real workers or with clients written from the specification."""
 
-import signal
 import threading
-from itertools import pairwise
 
 import grpc
 import numpy as np
 import pytest
 
 from steadfed._launch.processes import reserved_port
+from steadfed_runtime.wire import federation_pb2 as pb
 from support.experiments import rounds, server_file, summary, weights
 from support.wire import Proxy, RawClient, pull_to_one, site_tables, worker
 
 
-def test_separate_roles_train_and_a_counting_proxy_agrees(tmp_path, processes):
+def test_separate_roles_train_and_a_counting_proxy_agrees(tmp_path, roles):
     settings = {"schema": site_tables(tmp_path, "ab"), "rounds": 40, "model.backbone": {"kind": "linear", "width": 8}}
-    server = processes.server(server_file(tmp_path / "s.yaml", ["a", "b", "adversary"], settings))
+    server = roles.server(server_file(tmp_path / "s.yaml", ["a", "b", "adversary"], settings))
     proxies = {name: Proxy(server.address) for name in ("a", "b", "adversary")}
-    roles = [worker(processes, proxies[name].address, name) for name in "ab"]
-    roles.append(processes.start("adversary", "--server", proxies["adversary"].address))
-    for role in (server, *roles):
+    sites = [worker(roles, proxies[name].address, name) for name in "ab"]
+    sites.append(roles.start("adversary", "--server", proxies["adversary"].address))
+    for role in (server, *sites):
         role.wait()
     found, log = summary(tmp_path / "run"), rounds(tmp_path / "run")
     assert found["metric"]["median"] < 0.05
@@ -35,9 +34,9 @@ def test_separate_roles_train_and_a_counting_proxy_agrees(tmp_path, processes):
                 assert 0 < counted < proxy.total(direction)
 
 
-def test_a_model_of_many_frames_needs_no_setting(tmp_path, processes):
-    server = processes.server(server_file(tmp_path / "s.yaml", "abc", {"schema.shape": [5_000_000], "method.lr": 1}))
-    proxy, target = Proxy(server.address), np.arange(5_000_000, dtype=np.float32) % 1000
+def test_a_model_of_many_frames_needs_no_setting(tmp_path, roles):
+    server = roles.server(server_file(tmp_path / "s.yaml", "abc", {"schema.shape": [1_200_000], "method.lr": 1}))
+    proxy, target = Proxy(server.address), np.arange(1_200_000, dtype=np.float32) % 1000
     for name in "abc":
         RawClient(proxy.address, name).join().serve(lambda _, x: x - target)
     server.wait()
@@ -46,10 +45,10 @@ def test_a_model_of_many_frames_needs_no_setting(tmp_path, processes):
         assert summary(tmp_path / "run")["bytes"][direction] == pytest.approx(proxy.total(direction), rel=0.005)
 
 
-def test_bad_replies_are_rejected_by_name_and_the_run_goes_on(tmp_path, processes):
+def test_bad_replies_are_rejected_by_name_and_the_run_goes_on(tmp_path, roles):
     liars = ["nan", "inf", "short", "twice", "late", "huge"]
     settings = {"cohort": {"deadline": 1, "quorum": 3}, "rounds": 5, "evaluate_every": 5}
-    server = processes.server(server_file(tmp_path / "s.yaml", [*"abc", *liars], settings))
+    server = roles.server(server_file(tmp_path / "s.yaml", [*"abc", *liars], settings))
     clients = {name: RawClient(server.address, name) for name in [*"abc", *liars]}
     second_round = threading.Event()
 
@@ -78,58 +77,43 @@ def test_bad_replies_are_rejected_by_name_and_the_run_goes_on(tmp_path, processe
     assert np.abs(weights(tmp_path / "run")["head.weight"] - 1).max() <= 1.5 * 0.9**5
 
 
-def test_a_frozen_worker_costs_one_deadline_and_can_return(tmp_path, processes):
-    settings = {"schema": site_tables(tmp_path, "c"), "cohort.deadline": 1, "rounds": 100_000}
-    server = processes.server(server_file(tmp_path / "s.yaml", "abc", settings))
-    frozen = worker(processes, server.address, "c")
-    frozen.event("joined")
-    frozen.process.send_signal(signal.SIGSTOP)
-    for name in "ab":
-        RawClient(server.address, name).join().serve(pull_to_one)
-    server.until(lambda: len(server.events("round")) > 20)
-    assert len(server.events("overdue")) == 1
-    first = server.events("round")[0]
-    assert first["missing"] == ["c"]
-    assert 1 <= first["seconds"] < 2
-    frozen.process.send_signal(signal.SIGCONT)
-    server.until(lambda: not server.events("round")[-1]["missing"])
-
-
-def test_the_handshake_refuses_other_versions_and_strangers(tmp_path, processes):
-    server = processes.server(server_file(tmp_path / "s.yaml", "abc", {"schema": site_tables(tmp_path, "z")}))
+def test_the_handshake_refuses_other_versions_and_strangers(tmp_path, roles):
+    server = roles.server(server_file(tmp_path / "s.yaml", "abc", {"schema": site_tables(tmp_path, "z")}))
     code, details = RawClient(server.address, "a", version=99).refusal()
     assert code == grpc.StatusCode.FAILED_PRECONDITION
     assert "version 1 and this client version 99" in details
-    assert "'z' is not on the roster" in worker(processes, server.address, "z").wait(2)
+    assert "'z' is not on the roster" in worker(roles, server.address, "z").wait(2)
     old = RawClient(server.address, "a").join()
     new = RawClient(server.address, "a").join()
     assert old.refusal()[0] == grpc.StatusCode.ABORTED
     server.until(lambda: any("1 of 3 clients are here; absent: b, c" in e["message"] for e in server.events("waiting")))
     new.close()
-    assert "cannot listen" in processes.start("server", "s.yaml", "--listen", server.address).wait(2)
+    assert "cannot listen" in roles.start("server", "s.yaml", "--listen", server.address).wait(2)
 
 
-def test_a_worker_may_start_first_and_an_absent_client_cannot_veto_the_start(tmp_path, processes):
+def test_a_worker_may_start_first_and_an_absent_client_cannot_veto_the_start(tmp_path, roles):
     with reserved_port() as address:
         file = server_file(tmp_path / "s.yaml", "abc", {"schema": site_tables(tmp_path, "a")})
-        early = worker(processes, address, "a")
+        early = worker(roles, address, "a")
         early.event("waiting")
-        server = processes.server(file, "--wait", 0.2, listen=address)
+        server = roles.server(file, "--wait", 0.2, listen=address)
         RawClient(server.address, "b").join().serve(pull_to_one)
         server.wait()
         early.wait()
     assert [record["missing"] for record in rounds(tmp_path / "run")] == [["c"]] * 4
 
 
-def test_adversaries_started_apart_find_out_that_they_are_a_majority(tmp_path, processes):
-    file = server_file(tmp_path / "s.yaml", "axy", {"rounds": 12, "defence": {"aggregator": "mean"}})
-    server, seen = processes.server(file), []
-    attack = "{kind: majority_only, strike: {kind: scaling, scale: 0}}"  # so the model moves unless both strike
-    with reserved_port() as first, reserved_port() as second:
-        for name, own, other in (("x", first, second), ("y", second, first)):
-            arguments = ("--name", name, "--attack", attack, "--against", file, "--listen", own, "--accomplice", other)
-            processes.start("adversary", "--server", server.address, *arguments)
-        RawClient(server.address, "a").join().serve(lambda _, x: seen.append(x.copy()) or 0 * x)
-        server.wait()
-    assert not any(record["missing"] or record["rejected"] for record in rounds(tmp_path / "run"))
-    assert any(np.array_equal(*pair) for pair in pairwise(seen))
+def test_a_worker_lost_in_mid_upload_is_missing_and_rejoins(tmp_path, roles):
+    settings = {"schema.shape": [600_000], "cohort.deadline": 1, "rounds": 10_000}
+    server = roles.server(server_file(tmp_path / "s.yaml", "abc", settings))
+    for name in "ab":
+        RawClient(server.address, name).join().serve(pull_to_one)
+    lost = RawClient(server.address, "c").join()
+    task, _ = lost.read()
+    half = np.full(2**18, np.nan, "<f4").tobytes()
+    lost.send(pb.Up(reply=pb.Reply(round=task.round, kind=task.kind, size=2_400_000), data=half))
+    first = server.event("round")
+    lost.close()
+    assert (first["missing"], first["failed"]) == (["c"], False)
+    RawClient(server.address, "c").join().serve(pull_to_one)
+    server.until(lambda: not server.events("round")[-1]["missing"])

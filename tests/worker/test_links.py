@@ -9,7 +9,7 @@ from steadfed import InputError
 from steadfed_core.settings.link import LinkProfile
 from steadfed_runtime.wire.options import Address
 from steadfed_worker.transport.shaper import shaped
-from support.experiments import rounds, run_small
+from support.experiments import run_small
 
 
 async def echo_seconds(profile, data):
@@ -41,15 +41,6 @@ async def echo_seconds(profile, data):
 )
 def test_a_profile_slows_data_and_keeps_it_whole(profile, at_least):
     assert asyncio.run(echo_seconds(LinkProfile(**profile), bytes(range(256)) * 1000)) >= at_least
-
-
-def test_an_outage_in_an_experiment_makes_that_client_miss_rounds_and_return(tmp_path):
-    network = [{"delay_ms": 20}, {"clients": ["client-01"], "outages": [{"at": 4, "seconds": 2}]}]
-    run_small(tmp_path, {"network": network, "cohort.deadline": 1, "rounds": 150}, "grpc", processes=1)
-    log = rounds(tmp_path)
-    assert {name for record in log for name in record["missing"]} == {"client-01"}
-    assert not log[-1]["missing"]
-    assert min(record["seconds"] for record in log) >= 0.035
 
 
 def test_a_profile_for_nobody_is_refused(tmp_path):
