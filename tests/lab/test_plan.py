@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from steadfed import InputError
 from steadfed._experiment import odds as _odds
+from support.commands import command
 from support.experiments import run_small, server_file
 
 
@@ -18,13 +19,13 @@ def exact(clients, byzantine, cohort, f):
     return Fraction(bad, comb(clients, cohort))
 
 
-def test_the_command_gives_the_papers_example(processes):
+def test_the_command_gives_the_papers_example(tmp_path):
     arguments = ("plan", "--clients", 20, "--byzantine", 5, "--cohort", 4, "--f", 2, "--rounds", 100)
-    found = json.loads(processes.start(*arguments, "--json").wait())
+    found = json.loads(command(tmp_path, *arguments, "--json"))
     assert found["per_round"] == pytest.approx(155 / 4845, rel=1e-12)
     assert found["over_run"] == pytest.approx(1 - (1 - 155 / 4845) ** 100)
     assert (found["smallest_safe_cohort"], found["smallest_safe_f"], found["safe"]) == (11, 5, False)
-    assert "--set cohort.size=11 --set defence.f=5" in processes.start(*arguments).wait()
+    assert "--set cohort.size=11 --set defence.f=5" in command(tmp_path, *arguments)
 
 
 @given(data=st.data(), clients=st.integers(1, 120), rounds=st.sampled_from([1, 50, 10**4]))
@@ -72,6 +73,6 @@ def test_run_warns_only_if_an_unclipped_cohort_is_likely_to_exceed_f(tmp_path, c
     assert ("in 14.3% of rounds" in caplog.text, "steadfed plan" in caplog.text) == (warns, warns)
 
 
-def test_a_coordinator_warns_from_its_own_settings(tmp_path, processes):
-    server = processes.server(server_file(tmp_path / "s.yaml", "abcdefghij", {"cohort.size": 3}))
+def test_a_coordinator_warns_from_its_own_settings(tmp_path, roles):
+    server = roles.server(server_file(tmp_path / "s.yaml", "abcdefghij", {"cohort.size": 3}))
     assert server.event("exposed")["per_round"] == pytest.approx(float(exact(10, 2, 3, 1)))

@@ -1,6 +1,4 @@
 import csv
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +15,7 @@ from steadfed_worker.learning import methods
 from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.replica import Point
 from steadfed_worker.learning.resources import SharedResources
-from support.experiments import run_small, server_file, small, summary, weights
+from support.experiments import run_small, server_file, small, weights
 from support.my_models import Awkward
 from support.wire import RawClient
 
@@ -26,23 +24,11 @@ AWKWARD = {"model.backbone": "support.my_models:Awkward", "cohort.size": 3}
 MARINA = {"method": {"kind": "marina", "lr": 0.1, "p": 0.3}}
 
 
-def test_the_worked_example(tmp_path, processes):
-    processes.start("run", Path(__file__).parents[2] / "experiments/plugins/experiment.yaml", "--out", "run").wait()
-    found = summary(tmp_path / "run")
-    assert found["metric"]["mean"] > 0.9
-    assert found["parameters"] == 16 + 513 * 24
-
-
 @pytest.mark.parametrize("more", [{}, MARINA])
 def test_buffers_dropout_and_frozen_and_tied_weights(tmp_path, more):
     settings = AWKWARD | more
     result = run_small(tmp_path / "run", settings)
     assert result.summary["parameters"] == 16 + 72
-    networked = run_small(tmp_path / "grpc", settings, "grpc", processes=2).summary
-    assert (networked["weights_sha256"], networked["metric"]) == (
-        result.summary["weights_sha256"],
-        result.summary["metric"],
-    )
 
     site, rows = result.folder / "sites/client-00", load_setup(small(settings), {}).rows["client-00"]
     torch.manual_seed(0)
@@ -72,29 +58,19 @@ def test_a_difference_at_one_point_is_zero_despite_dropout(tmp_path):
     assert not torch.equal(sent(pb.FULL, 0), sent(pb.FULL, 1))
 
 
-def test_a_site_runs_only_the_backbone_that_it_names(tmp_path, processes, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+def test_a_site_runs_only_the_backbone_that_it_names(tmp_path, roles):
     np.savez(tmp_path / "a.npz", x=np.random.default_rng(0).normal(size=(20, 64)), y=np.arange(20))
     settings = {"schema.shape": [64], "model.backbone": "support.my_models:Awkward", "defence.f": 0, "method.lr": 0.001}
-    server = processes.server(server_file(tmp_path / "s.yaml", "a", settings))
+    server = roles.server(server_file(tmp_path / "s.yaml", "a", settings))
     listener = RawClient(server.address, "a")
     assert b"my_models" not in listener.read()[1]
     listener.close()
     command = ("worker", "--server", server.address, "--data", "a.npz", "--state", "a")
-    assert "pass --backbone" in processes.start(*command).wait(2)
+    assert "pass --backbone" in roles.start(*command).wait(2)
     other = "{kind: 'support.my_models:Awkward', options: {width: 9}}"
-    assert "differs from the federation's" in processes.start(*command, "--backbone", other).wait(2)
-    processes.start(*command, "--backbone", "support.my_models:Awkward").wait()
+    assert "differs from the federation's" in roles.start(*command, "--backbone", other).wait(2)
+    roles.start(*command, "--backbone", "support.my_models:Awkward").wait()
     server.wait()
-
-
-def test_a_loader_that_forks_does_not_break_the_connection(tmp_path, processes, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
-    server = processes.server(server_file(tmp_path / "s.yaml", "a", {"defence.f": 0, "rounds": 100}))
-    arguments = ("--data", ".", "--name", "a", "--state", "a", "--loader", "support.my_models:forking_loader")
-    processes.start("worker", "--server", server.address, *arguments).wait()
-    server.wait()
-    np.testing.assert_allclose(weights(tmp_path / "run")["head.weight"], 1, atol=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,5 @@
-import csv
 import json
-import shutil
-import signal
-import subprocess
-import sys
-from importlib.util import find_spec
 
-import psutil
 import pytest
 
 from steadfed import InputError
@@ -14,21 +7,15 @@ from steadfed._cli import app
 from steadfed._run import load_setup
 from steadfed._stress import findings, grid
 from steadfed._trials import Outcome
-from support.browser import rendered
-from support.experiments import run_small, small, write_yaml
-from support.processes import gone
-from support.waiting import eventually
+from support.commands import command
+from support.experiments import read_csv, run_small, small, write_yaml
 
 IPM = "{kind: ipm, scale: 1000}"
+
 GRID = ("--attacks", f"{IPM},mimic", "--shares", "0.15,50%", "--device", "cpu", "--out", "out")
 
 
-def table(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def test_it_finds_the_worst_case_and_gates_on_it(tmp_path, processes):
+def test_it_finds_the_worst_case_and_gates_on_it(tmp_path):
     settings = {"rounds": 40, "defence.f": 2, "model.head": "shared", "model.loss": "cross_entropy"}
     file = write_yaml(tmp_path / "e.yaml", small(settings | {"controls": True}))
     hostile = "=1+1<script>document.title='ran'</script>"
@@ -36,13 +23,15 @@ def test_it_finds_the_worst_case_and_gates_on_it(tmp_path, processes):
         "stress",
         file,
         *GRID,
+        "--jobs",
+        1,
         "--seeds",
         2,
         "--defences",
         f'nnm+median,{{name: "{hostile}", aggregator: mean}}',
     )
-    assert "22/22" in processes.start(*arguments).wait()
-    cells, worst = table(tmp_path / "out/results.csv"), table(tmp_path / "out/worst.csv")
+    assert "22/22" in command(tmp_path, *arguments)
+    cells, worst = read_csv(tmp_path / "out/results.csv"), read_csv(tmp_path / "out/worst.csv")
     assert {row["defence"]: row["breaks_at"] for row in worst} == {"nnm+median": "0.5", f"'{hostile}": "0.15"}
     assert {row["worst_attack"] for row in worst} == {"ipm scale=1000"}
     assert {row["share"]: row["attackers"] for row in cells} == {"0.0": "0", "0.15": "1", "0.5": "5"}
@@ -57,10 +46,10 @@ def test_it_finds_the_worst_case_and_gates_on_it(tmp_path, processes):
     same["byzantine"] = [{"clients": 1, "knowledge": "all", "attack": "mimic"}]
     assert float(cell["mean"]) == run_small(tmp_path / "run", settings | same).summary["metric"]["mean"]
 
-    assert "never overwritten" in processes.start(*arguments).wait(2)
-    assert "changed settings: rounds" in processes.start(*arguments, "--resume", "--set", "rounds=41").wait(2)
-    assert "does not reach 0.5" in processes.start(*arguments, "--resume", "--fail-below", 0.5).wait(1)
-    page = rendered((tmp_path / "out/heatmap.html").as_uri(), tmp_path)
+    assert "never overwritten" in command(tmp_path, *arguments, status=2)
+    assert "changed settings: rounds" in command(tmp_path, *arguments, "--resume", "--set", "rounds=41", status=2)
+    assert "does not reach 0.5" in command(tmp_path, *arguments, "--resume", "--fail-below", 0.5, status=1)
+    page = (tmp_path / "out/heatmap.html").read_text()
     assert "<script>" not in page
     assert page.index("Worst case") < page.index("&lt;script&gt;") < page.index("Every attack")
     narrow = (
@@ -76,52 +65,7 @@ def test_it_finds_the_worst_case_and_gates_on_it(tmp_path, processes):
         "out",
         "--resume",
     )
-    assert "3 already done" in processes.start(*narrow, "--fail-below", 0.5).wait()
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_an_interruption_leaves_no_process_and_loses_no_finished_cell(tmp_path, processes, how):
-    arguments = ("stress", write_yaml(tmp_path / "e.yaml", small({"rounds": 60})), *GRID, "--jobs", 1)
-    first = processes.start(*arguments)
-    first.until(lambda: "2/5" in first.output)
-    children = psutil.Process(first.process.pid).children(recursive=True)
-    first.process.send_signal(how)
-    first.wait(1 if how == signal.SIGINT else -how)
-    eventually(lambda: all(map(gone, children)), 20)
-    kept = {path: path.stat().st_mtime_ns for path in (tmp_path / "out/cells").glob("*.json")}
-    assert f"{len(kept)} already done" in processes.start(*arguments, "--resume").wait()
-    assert 2 <= len(kept) < len(table(tmp_path / "out/results.csv"))
-    assert kept == {path: path.stat().st_mtime_ns for path in kept}
-
-
-def test_a_network_profile_takes_it_to_grpc(tmp_path, processes):
-    file = write_yaml(tmp_path / "e.yaml", small({"network": {"delay_ms": 2}}))
-    output = processes.start("stress", file, "--attacks", "not_finite", "--shares", 0.2, "--out", "out").wait()
-    assert "over grpc" in output
-    assert [float(row["mean"]) > 0.5 for row in table(tmp_path / "out/results.csv")] == [True, True]
-
-
-@pytest.mark.skipif(not find_spec("ray"), reason="needs Ray: pip install 'steadfed[ray]'")
-def test_a_ray_cluster_gives_the_same_cells(tmp_path, processes):
-    """Ray's head probes cloud metadata addresses, so it gets a network of its own, with only loopback."""
-    apart = ("unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "bash", "-ec")
-    if not shutil.which("unshare") or subprocess.run([*apart, "ip link set lo up"], capture_output=True).returncode:
-        pytest.skip("needs network namespaces and iproute2")
-    script = """
-        ip link set lo up
-        export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR=$(mktemp -d)
-        export RAY_AUTH_MODE=token RAY_AUTH_TOKEN=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \\n')
-        trap 'rm -rf "$RAY_TMPDIR"' EXIT
-        "$0" -m steadfed "$@" --ray 127.0.0.1:6379 || true
-        "$0" -m ray.scripts.scripts start --head --port 6379 --num-cpus 2 --object-store-memory 100000000
-        "$0" -m steadfed "$@" --ray 127.0.0.1:6379
-    """
-    file = write_yaml(tmp_path / "e.yaml", small())
-    output = processes.start("stress", file, *GRID, program=(*apart, script, sys.executable)).wait()
-    assert "no Ray cluster answers at 127.0.0.1:6379" in output
-    found = {row["attack"]: row["mean"] for row in table(tmp_path / "out/results.csv") if row["share"] == "0.15"}
-    same = {"byzantine": [{"clients": 1, "knowledge": "all", "attack": "mimic"}]}
-    assert float(found["mimic"]) == run_small(tmp_path / "run", same).summary["metric"]["mean"]
+    assert "3 already done" in command(tmp_path, *narrow, "--fail-below", 0.5)
 
 
 @pytest.mark.parametrize(

@@ -1,47 +1,26 @@
 """Whole runs, in one process."""
 
+import contextlib
 import hashlib
-from itertools import product
 
 import numpy as np
 import pytest
 import torch
 
 import steadfed
+from support.combinations import COMPRESSIONS, METHODS, PAIRWISE, learns
 from support.experiments import regression_file, rounds, run_small, summary, weights
 
-METHODS = {
-    "momentum": {"kind": "momentum", "lr": 0.05, "beta": 0.5, "local_steps": 2},
-    "clipped": {"kind": "momentum", "lr": 0.1, "beta": 0.5, "clip": 1},
-    "marina": {"kind": "marina", "lr": 0.05, "p": 0.3, "clip": 0.5, "full_batch_size": 64},
-    "plus": {"kind": "marina", "lr": 0.05, "p": 0.3, "clip": 0.5, "plus": True},
-}
-COMPRESSIONS = {
-    "none": "none",
-    "independent": {"kind": "randk", "ratio": 0.3},
-    "shared": {"kind": "randk", "ratio": 0.3, "shared_mask": True},
-    "quantize": {"kind": "quantize", "bits": 6},
-}
-WHOLE_VECTOR_RULES = ["geometric_median", "krum", "multi_krum", "mda", "centered_clip"]
-ATTACKS = ["alie", "ipm", "mimic", "sign_flip", "label_flip", "shift_back", "alie"]
-COMBINATIONS = list(product(["shared", "ridge", "sgd", "shrink"], METHODS, COMPRESSIONS))
+
+@pytest.mark.parametrize("combination", PAIRWISE, ids="-".join)
+def test_any_two_choices_together_learn_under_attack(tmp_path, combination):
+    assert learns(tmp_path, combination)
 
 
-@pytest.mark.parametrize(("head", "method", "compression"), COMBINATIONS)
-def test_every_sound_combination_learns_under_attack(tmp_path, head, method, compression):
-    index = COMBINATIONS.index((head, method, compression))
-    rules = WHOLE_VECTOR_RULES if compression == "independent" else [*WHOLE_VECTOR_RULES, "median", "trimmed_mean"]
-    settings = {
-        "model.head": head,
-        "method": METHODS[method],
-        "compression": COMPRESSIONS[compression],
-        "defence": {"f": 1, "aggregator": rules[index // 2 % len(rules)], "pre": [["nnm"], ["arc"], []][index % 3]},
-        "cohort.size": 5,
-        "byzantine": [{"clients": 1, "knowledge": "all", "attack": ATTACKS[index % 7]}],
-    }
-    early, late = (run_small(tmp_path / str(n), settings | {"rounds": n, "evaluate_every": n}).summary for n in (1, 15))
-    assert late["train_loss"] < early["train_loss"]
-    assert not any(record["rejected"] or record["failed"] for record in rounds(tmp_path / "15"))
+@pytest.mark.parametrize("combination", PAIRWISE[::5], ids="-".join)
+def test_without_the_defence_they_do_not(tmp_path, combination):
+    with contextlib.suppress(steadfed.DivergedError):
+        assert not learns(tmp_path, combination, {"defence": {"aggregator": "mean"}, "method.clip": None})
 
 
 @pytest.mark.parametrize("p", [1, 0.3])

@@ -1,5 +1,6 @@
 """Small experiments, and readers for what they leave behind."""
 
+import csv
 import json
 
 import numpy as np
@@ -79,3 +80,8 @@ def server_file(path, names, overrides=None):
     for key, value in (overrides or {}).items():
         document.override(key, value)
     return write_yaml(path, document.values)
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))

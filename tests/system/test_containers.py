@@ -55,7 +55,8 @@ def compose(tmp_path, base):
 
 def test_compose_up_trains_through_a_real_partition_and_every_container_exits_0(tmp_path, compose):
     experiment = tmp_path / "clone/deploy/compose/experiment.yaml"
-    write_yaml(experiment, yaml.safe_load(experiment.read_text()) | {"rounds": 1500, "cohort": {"deadline": 3}})
+    cohort = {"deadline": 3, "quorum": 5}  # so the rounds cannot run out while a site is cut off
+    write_yaml(experiment, yaml.safe_load(experiment.read_text()) | {"rounds": 300, "cohort": cohort})
     compose("up", "--detach")
     names = ["coordinator", "site-0", "site-1", "site-2", "site-3", "adversary"]
     ids = {name: compose("ps", "-q", name) for name in names}

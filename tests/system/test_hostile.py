@@ -41,7 +41,7 @@ def test_honest_training_finishes_in_bounded_memory(tmp_path, processes, kind):
 def test_silent_attackers_neither_veto_nor_tip(tmp_path):
     attackers = [{"clients": 2, "attack": "silent"}, {"clients": 2, "attack": {"kind": "ipm", "scale": 1e6}}]
     overrides = {"byzantine": attackers, "defence.f": 2, "cohort.deadline": 2, "rounds": 30}
-    result = run_small(tmp_path, overrides, "grpc").summary
+    result = run_small(tmp_path, overrides, "grpc", processes=1).summary
     calm = run_small(tmp_path / "calm", {"rounds": 30}).summary
     assert result["failed_rounds"] == 0
     assert result["metric"]["mean"] > calm["metric"]["mean"] - 0.05

@@ -33,5 +33,6 @@ def test_the_demo_runs_once_installed(tmp_path, processes, source):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     call(python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement)
     assert call(python, "-c", "import steadfed_core; print(steadfed_core.__file__)").startswith(str(packages))
-    processes.start("run", "--set", "rounds=3", "--out", "run", program=[python.with_name("steadfed")]).wait()
+    how = ("--processes", 1) if source == "wheel" else ("--transport", "inprocess")
+    processes.start("run", "--set", "rounds=3", "--out", "run", *how, program=[python.with_name("steadfed")]).wait()
     assert summary(tmp_path / "run")["metric"]["mean"] > 0.8

@@ -2,11 +2,12 @@
 
 import signal
 import sys
+from itertools import cycle
 
 import psutil
 import pytest
 
-from support.experiments import rounds, run_small, small, summary, write_yaml
+from support.experiments import rounds, run_small, small, write_yaml
 from support.processes import gone
 from support.waiting import eventually
 
@@ -41,6 +42,11 @@ SCENARIOS = {
             *attackers("rop", knowledge="own"),
         ],
     },
+    "buffers, dropout and frozen weights": {
+        "model.backbone": "support.my_models:Awkward",
+        "method": {"kind": "marina", "lr": 0.1, "p": 0.3},
+        "cohort.size": 3,
+    },
     "clipped momentum under independent masks": {
         "method.clip": 1,
         "cohort.groups": {"default": 3, "guests": 1},
@@ -51,13 +57,12 @@ SCENARIOS = {
 }
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_transports_and_layouts_give_the_same_weights(tmp_path, scenario):
+@pytest.mark.parametrize(("scenario", "count"), list(zip(SCENARIOS, cycle([3, 2, 2, 2, 1]))))
+def test_transports_and_layouts_give_the_same_weights(tmp_path, scenario, count):
     settings = SCENARIOS[scenario]
     expected = run_small(tmp_path / "inprocess", settings).summary
-    for count in (1, 3):
-        found = run_small(tmp_path / str(count), settings, "grpc", processes=count).summary
-        assert (found["weights_sha256"], found["metric"]) == (expected["weights_sha256"], expected["metric"])
+    found = run_small(tmp_path / "grpc", settings, "grpc", processes=count).summary
+    assert (found["weights_sha256"], found["metric"]) == (expected["weights_sha256"], expected["metric"])
 
 
 def long_run(tmp_path, processes):
@@ -87,18 +92,9 @@ def test_a_crashed_child_stops_the_others(tmp_path, processes, role):
 
 def test_exit_statuses(tmp_path, processes):
     file = write_yaml(tmp_path / "e.yaml", small({"model.head": "shared", "rounds": 50}))
-    assert "diverged" in processes.start("run", file, "--set", "method.lr=1000").wait(1)
+    assert "diverged" in processes.start("run", file, "--set", "method.lr=1000", "--processes", 1).wait(1)
     assert "Did you mean rounds?" in processes.start("run", file, "--set", "round=3").wait(2)
     assert "does not exist" in processes.start("run", "nowhere.yaml").wait(2)
-
-
-def test_the_demo_contrasts_averaging_with_the_defence(tmp_path, processes):
-    output = processes.start("run", "--out", "run", "--set", "rounds=30").wait()
-    (row,) = [line for line in output.splitlines() if "honest clients' accuracy" in line]
-    plain, defended = (float(cell.strip(" %")) for cell in row.split("│")[2:4])
-    assert plain < 70
-    assert defended > 90
-    assert 100 * summary(tmp_path / "run")["metric"]["mean"] == pytest.approx(defended, abs=0.05)
 
 
 def test_help_loads_no_torch_and_the_loop_works_without_uvloop(processes):

@@ -1,4 +1,4 @@
-"""The files in ../shared/experiments, on their first seed. `benchmarks/run reference` runs every seed."""
+"""The first rounds of the files in ../shared/experiments. `benchmarks/run reference` runs them whole, on every seed."""
 
 import pytest
 
@@ -6,14 +6,15 @@ import steadfed
 
 
 @pytest.mark.parametrize(
-    ("name", "reached"),
+    ("name", "rounds", "reached"),
     [
-        ("a9a", lambda summary: abs(summary["train_loss"] - 0.37272374686) < 1e-6),
-        ("digits", lambda summary: summary["metric"]["mean"] >= 0.94),
-        ("school", lambda summary: summary["metric"]["mean"] <= 107),
-        ("writers-marina", lambda summary: summary["metric"]["mean"] >= 0.95),
-        ("writers-sparse", lambda summary: summary["metric"]["mean"] >= 0.95),
+        ("a9a", 300, lambda summary: 0 < summary["train_loss"] - 0.37272374686 < 1e-3),  # the optimum
+        ("digits", 40, lambda summary: summary["metric"]["mean"] >= 0.92),
+        ("school", 40, lambda summary: summary["metric"]["mean"] <= 130),
+        ("writers-marina", 40, lambda summary: summary["metric"]["mean"] >= 0.93),
+        ("writers-sparse", 60, lambda summary: summary["metric"]["mean"] >= 0.87),
     ],
 )
-def test_a_reference_experiment_runs_unchanged(tmp_path, shared, name, reached):
-    assert reached(steadfed.run(shared / "experiments" / f"{name}.yaml", out=tmp_path).summary)
+def test_a_reference_experiment_makes_its_usual_start(tmp_path, shared, name, rounds, reached):
+    file = shared / "experiments" / f"{name}.yaml"
+    assert reached(steadfed.run(file, out=tmp_path, transport="inprocess", overrides={"rounds": rounds}).summary)

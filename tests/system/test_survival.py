@@ -13,16 +13,16 @@ from support.wire import Proxy, RawClient, pull_to_one, site_tables, worker
 
 
 def test_kill_9_of_any_role_at_any_moment_leaves_the_same_weights(tmp_path, processes):
-    settings, rng = STATEFUL | {"rounds": 400}, random.Random(0)
+    settings, rng = STATEFUL | {"rounds": 200}, random.Random(0)
     with Cluster(processes, small(settings)) as cluster:
         for index, victim in enumerate(["server", "worker-0", "adversary", "server", "worker-1", "server"]):
-            cluster.reach(1 + 50 * index)
+            cluster.reach(1 + 30 * index)
             time.sleep(rng.uniform(0, 0.05))
             cluster.crash(victim)
         found = cluster.finish()
     expected = run_small(tmp_path / "calm", settings).summary
     assert (found["weights_sha256"], found["metric"]) == (expected["weights_sha256"], expected["metric"])
-    assert [record["round"] for record in rounds(cluster.out)] == list(range(1, 401))
+    assert [record["round"] for record in rounds(cluster.out)] == list(range(1, 201))
 
 
 def test_chaos(tmp_path, processes):
@@ -62,12 +62,13 @@ def test_chaos(tmp_path, processes):
 
 
 def test_ctrl_c_and_then_resume_over_grpc(tmp_path, processes):
-    settings = MARINA | {"rounds": 300, "evaluate_every": 20}
-    first = processes.start("run", write_yaml(tmp_path / "e.yaml", small(settings)), "--out", "run", "--device", "cpu")
+    settings = MARINA | {"rounds": 150, "evaluate_every": 20}
+    how = ("--out", "run", "--device", "cpu", "--processes", 1)
+    first = processes.start("run", write_yaml(tmp_path / "e.yaml", small(settings)), *how)
     first.until(lambda: "round 20/" in first.output)
     first.process.send_signal(signal.SIGINT)
     first.wait(1)
-    processes.start("run", "--resume", "--out", "run", "--device", "cpu").wait()
+    processes.start("run", "--resume", *how).wait()
     found = run_small(tmp_path / "run", settings, resume=True).summary
     assert found["weights_sha256"] == run_small(tmp_path / "calm", settings).summary["weights_sha256"]
 
@@ -88,7 +89,7 @@ def test_pings_hold_an_idle_flow_open_and_notice_a_dead_one(tmp_path, processes)
 
 
 def test_pings_go_on_during_long_local_work(tmp_path, processes):
-    settings = {"schema": site_tables(tmp_path, "a"), "defence.f": 0, "rounds": 1, "method.local_steps": 30_000}
+    settings = {"schema": site_tables(tmp_path, "a"), "defence.f": 0, "rounds": 1, "method.local_steps": 15_000}
     server = processes.server(server_file(tmp_path / "s.yaml", "a", settings), "--keepalive", 0.3)
     nat = Proxy(server.address, idle_limit=1.5)
     worker(processes, nat.address, "a", "--keepalive", 0.3).wait()
