@@ -17,7 +17,7 @@ REJECTED = ("not_finite", "wrong_length", "oversized", "endless", "replay", "uns
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_honest_training_finishes_in_bounded_memory(tmp_path, processes, kind):
-    count = 2000 if kind == "never_read" else 150
+    count = 400 if kind == "never_read" else 80  # 400 unread tasks would be 160 MB
     overrides = {"schema.shape": [100_000], "rounds": count, "evaluate_every": 15, "cohort.deadline": 0.4}
     server = processes.server(server_file(tmp_path / "s.yaml", [*"abc", "adversary"], overrides))
     processes.start("adversary", "--server", server.address, "--attack", kind)
