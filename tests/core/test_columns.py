@@ -131,6 +131,7 @@ def test_one_site_cannot_change_a_columns_kind():
     sites = dict.fromkeys("abc", ColumnSummary(looks="number", missing=0))
     odd = ColumnSummary(looks="labels", missing=0, labels=LabelSummary(counts={"x": 10**9}, others=0))
     assert choose(sites | {"d": odd}) == "number"
+    assert choose({"a": sites["a"], "d": odd}) == "number"  # a tie must not turn measurements into unknown levels
 
 
 def test_one_site_cannot_crowd_out_the_others_levels():
@@ -140,8 +141,15 @@ def test_one_site_cannot_crowd_out_the_others_levels():
     assert set(chosen.levels) == set(honest.counts)
 
 
+def test_a_dominant_level_does_not_hide_the_others():
+    site = LabelSummary(counts={"none": 9400} | {f"drug {number}": 20 for number in range(30)}, others=0)
+    assert Category.chosen([site] * 3) == Category(levels=["none", *sorted(set(site.counts) - {"none"})], hashed=0)
+
+
 def test_placeholders_and_one_sites_claim_barely_move_the_range():
-    honest = DateSummary.of(np.append(np.arange(day(2016, 1, 1), day(2017, 1, 1)), day(9999, 12, 31)), dated=True)
+    honest = DateSummary.of(
+        np.append(np.arange(day(2016, 1, 1), day(2017, 1, 1)), [day(9999, 12, 31)] * 200), dated=True
+    )
     assert honest.range == (date(2016, 1, 1), date(2016, 12, 31))
     lie = DateSummary(rows=10**9, range=(date.min, date.max), days_of_year=0, weekdays=0, days_of_month=0, hours=24)
     calm, attacked = (Date.chosen([honest] * 3 + more, None, missing=False) for more in ([honest], [lie]))

@@ -79,13 +79,15 @@ class Category(Column):
         complete = not any(site.others for site in sites)
         if complete and len(shares) <= _ALWAYS_LISTED:
             return list(shares) if min(shares.values()) >= _COMMON_SHARE else cls(levels=list(shares), hashed=0)
+        # Where one level such as `none` has most rows, the others are weighed among themselves.
+        whole = min(1.0, max(2 * (1 - max(shares.values())), 1 / rows))
         listed, rest = [], 1.0
         for level, share in islice(shares.items(), _MOST_INPUTS - _FEWEST_HASHED):
-            if rest < 1 - _COVERAGE or share < max(_LISTED_SHARE, _ROWS_FOR_AN_INPUT / rows):
+            if rest < (1 - _COVERAGE) * whole or share < max(_LISTED_SHARE * whole, _ROWS_FOR_AN_INPUT / rows):
                 break
             listed.append(level)
             rest -= share
-        affordable = min(_MOST_INPUTS, rows / _ROWS_FOR_AN_INPUT)
+        affordable = min(_MOST_INPUTS / whole, rows / _ROWS_FOR_AN_INPUT)
         hashed = max(_FEWEST_HASHED, min(round(rest * affordable), _MOST_INPUTS - len(listed)))
         if complete and len(shares) <= len(listed) + hashed:
             return cls(levels=list(shares), hashed=0)

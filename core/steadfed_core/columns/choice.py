@@ -49,7 +49,9 @@ def choose(sites: Mapping[str, ColumnSummary], order: DateOrder | None = None) -
     votes = Counter[str](site.looks for site in summaries if site.looks != "empty")
     if not votes:
         return LeftOut("it is empty")
-    looks = max(("labels", "date", "number", "text"), key=votes.__getitem__)  # a tie goes to the first
+    # A tie goes to labels if every site can be read so. Otherwise the stricter kind wins, and names what does not fit.
+    listable = all(site.labels or site.looks == "empty" for site in summaries)
+    looks = max(["labels"] * listable + ["date", "number", "labels", "text"], key=votes.__getitem__)
     if looks == "date":
         return choose_date(sites, order)
     if looks == "number":

@@ -48,8 +48,8 @@ class DateSummary(Section):
         if not len(days):
             return None
         whole = np.floor(days).astype(np.int64)
-        # A placeholder such as 9999-12-31 lies far from the bulk, and is no part of the period.
-        low, high = np.quantile(whole, [0.1, 0.9], method="nearest")
+        # A placeholder such as 9999-12-31 lies far from the other days, and is no part of the period.
+        low, high = np.quantile(np.unique(whole), [0.1, 0.9], method="nearest")
         near = whole[np.abs(whole - (low + high) / 2) <= 3 * (high - low) + 366]
         first, last = (EPOCH + datetime.timedelta(int(day)) for day in (near.min(), near.max()))
         dates = np.unique(whole).astype("datetime64[D]")
