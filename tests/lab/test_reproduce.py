@@ -46,6 +46,35 @@ def test_every_part_asks_for_valid_experiments_and_prints_whole_tables(tmp_path,
     assert all(len(lines) > 2 and len({line.count("|") for line in lines}) == 1 for lines in tables)
 
 
+def test_each_figure_stands_in_the_row_and_column_of_its_own_runs(tmp_path, capsys):
+    def kind(choice):
+        return choice if isinstance(choice, str) else choice["kind"]
+
+    def score(run):
+        """Its digits tell which run it was, and the seeds spread it by one in the last."""
+        attack = kind(run["byzantine"][0]["attack"]) if run["byzantine"] else None
+        tens = 1 + (run["method"]["clip"] is None) + (run["defence"].get("over") == "roster")
+        return (
+            10 * tens + [None, "sign_flip", "label_flip", "alie", "shift_back"].index(attack) + run["seed"] / 10
+        ) / 100
+
+    class Telling:
+        def run(self, trials, _on_done):
+            return [Outcome(mean=score(trial.experiment), train_loss=0.0) for trial in trials]
+
+    (tmp_path / "mnist.npz").touch()
+    clipping.mnist(Study(Telling(), tmp_path, "cpu"), False)
+    header, _, *rows = (
+        [cell.strip() for cell in line.split("|")[1:-2]]
+        for line in capsys.readouterr().out.split("\n\n")[1].splitlines()
+    )
+    assert header == ["", "no attack", "sign_flip", "label_flip", "alie", "shift_back"]
+    assert rows == [
+        [f"median, {name}", *(f"{tens}{units}.1 ± 0.1" for units in range(5))]
+        for tens, name in enumerate(["clipping", "no clipping", "over the roster"], start=1)
+    ]
+
+
 def test_work_is_counted_in_passes_over_the_data():
     far, near = clipping.A9A_OPTIMUM + 2e-6, clipping.A9A_OPTIMUM + 5e-7
     replies = {"opening": 20, "full": 40, "difference": 32561}  # a difference is two gradients on 32 of 32,561 rows

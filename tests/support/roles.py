@@ -5,6 +5,7 @@ Each command has a thread, and all share one event loop and one log.
 
 import asyncio
 import concurrent.futures
+import functools
 import gc
 import logging
 import threading
@@ -13,6 +14,14 @@ from steadfed._cli import app
 from steadfed_runtime import events
 from support.commands import exit_status
 from support.waiting import Running, eventually
+
+
+@functools.cache
+def _loop():
+    """One for all tests: gRPC may still have news for it after a test has ended."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 class Role(Running, threading.Thread):
@@ -57,9 +66,7 @@ class Role(Running, threading.Thread):
 class Roles(logging.Handler):
     def __init__(self, monkeypatch):
         super().__init__()
-        self._log, self._started, self._loop = [], [], asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self._log, self._started, self._loop = [], [], _loop()
         monkeypatch.setattr("steadfed._launch.roles.run_loop", self._run_on_the_loop)
         monkeypatch.setattr(events, "log_to_stdout", lambda **_: None)
         events.log.addHandler(self)
@@ -92,9 +99,6 @@ class Roles(logging.Handler):
         for role in reversed(self._started):
             role.stop()
         asyncio.run_coroutine_threadsafe(_cancel_the_rest(), self._loop).result(60)
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
         gc.unfreeze()  # a coordinator freezes what it finds
 
 

@@ -23,8 +23,9 @@ class RawClient:
             self.channel = grpc.secure_channel(address, credentials, options)
         self._outbox = queue.Queue()
         session = self.channel.stream_stream("/steadfed.Federation/Session")
-        self.call = session(iter(self._outbox.get, None), timeout=300)
-        self.send(pb.Up(hello=pb.Hello(version=version, name=name)))
+        self.call = session(iter(self._outbox.get, None), timeout=120)
+        if name is not None:
+            self.send(pb.Up(hello=pb.Hello(version=version, name=name)))
 
     def send(self, frame):
         self._outbox.put(frame if isinstance(frame, bytes) else frame.SerializeToString())
