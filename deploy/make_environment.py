@@ -53,7 +53,7 @@ def main(pyproject: str, folder: str, torch: str) -> None:
         else:
             path.unlink(missing_ok=True)
     # Caches the bytecode of only what a role imports.
-    used = "import torch, grpc, pydantic, typer, rich.table, yaml, cryptography.x509, safetensors.numpy, asyncio"
+    used = "import torch, grpc, pydantic, typer, rich.table, yaml, cryptography.x509, safetensors.numpy, tornado.web"
     subprocess.run([python, "-c", used], check=True)
     (prefix / f"torch-{torch}").touch()
 
