@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 import torch
 
-from steadfed_byzantine.attacker import Attacker, Coalition
+from steadfed_byzantine.attacker import Attacker
+from steadfed_byzantine.collusion.coalition import Coalition
 from steadfed_byzantine.collusion.listener import TapListener
 from steadfed_byzantine.collusion.observations import Observations
 from steadfed_byzantine.protocol.attacker import ProtocolAttacker
-from steadfed_byzantine.settings import ProtocolAttack
-from steadfed_core.settings.plugin import Plugin
+from steadfed_byzantine.protocol.base import ProtocolAttack
 from steadfed_runtime.process import ComputeThread
 from steadfed_runtime.wire.framing import Reply, Task
 from steadfed_runtime.wire.options import Address
-from steadfed_worker.learning.client import Update
 from steadfed_worker.learning.resources import SharedResources
-from steadfed_worker.site import Disclosure, Site
+from steadfed_worker.learning.update import Update
+from steadfed_worker.site import Disclosure, OwnCode, Site
 from steadfed_worker.transport.connection import Responder
 from steadfed_worker.transport.dialer import Dialling
 from steadfed_worker.transport.host import Host
@@ -33,14 +33,14 @@ class AdversaryHost(Host):
     def __init__(
         self,
         device: torch.device,
-        backbone: Plugin | None,
+        code: OwnCode,
         coalition: Coalition,
         taps: Sequence[Address] = (),
         listen: Address | None = None,
         *,
         hears_everyone: bool = True,
     ) -> None:
-        super().__init__(device, backbone, taps, Disclosure())
+        super().__init__(device, code, taps, Disclosure())
         self._coalition, self._listen, self._hears_everyone = coalition, listen, hears_everyone
         self._listener = TapListener(coalition.observations)
 
@@ -51,7 +51,7 @@ class AdversaryHost(Host):
     async def take_part(self, site: Site, dialling: Dialling) -> None:
         attack = self._coalition.strategies[site.name].attack
         if isinstance(attack, ProtocolAttack):
-            await ProtocolAttacker(site, dialling, attack.kind, self._backbone, self.post).run()
+            await ProtocolAttacker(site, dialling, attack, self._code, self.post).run()
         else:
             await super().take_part(site, dialling)
 

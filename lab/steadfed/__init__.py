@@ -1,6 +1,6 @@
 """Federated learning that keeps working when some participants lie.
 
-The names in `__all__` are the whole public API. The `steadfed_*` packages are private.
+The names in `__all__`, here and in `steadfed.plugins`, are the whole public API. The `steadfed_*` packages are private.
 """
 
 from importlib import import_module

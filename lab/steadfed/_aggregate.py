@@ -16,20 +16,6 @@ from steadfed_runtime.documents import Document
 
 Choice = str | Mapping[str, Any]
 
-# These notice a row that is not finite by themselves, which saves a pass.
-_BEGIN_WITH_DISTANCES = (
-    "nnm",
-    "arc",
-    "equalize",
-    "krum",
-    "multi_krum",
-    "mda",
-    "geometric_median",
-    "centered_clip",
-    "bulyan",
-    "caf",
-    "smea",
-)
 _FLOAT64_LIMIT = 1e100  # so that squared distances stay finite
 
 
@@ -63,8 +49,8 @@ def aggregate(
     )
     given = _as_matrix(vectors)
     rows = given if given.dtype == torch.float64 else given.float()
-    first_step = (defence.pre[0] if defence.pre else defence.aggregator).kind
-    if rows.dtype == torch.float64 or first_step not in _BEGIN_WITH_DISTANCES:
+    first_step = defence.pre[0] if defence.pre else defence.aggregator
+    if rows.dtype == torch.float64 or not first_step.begins_with_distances:  # which saves a pass
         rows = _finite(rows)
     if start is not None:
         if start.shape != rows.shape[1:] or not start.isfinite().all():

@@ -7,5 +7,5 @@ def format_bytes(count: float) -> str:
     return filesize.decimal(round(count))
 
 
-def format_metric(name: str, value: float | None) -> str:
-    return "not measured" if value is None else f"{value:.1%}" if name == "accuracy" else f"{value:.5g}"
+def format_rate(value: float | None) -> str:
+    return "not measured" if value is None else f"{value:.1%}"

@@ -113,7 +113,10 @@ def record_experiment(setup: Setup, folder: Path) -> None:
 def check_resumable(setup: Setup, folder: Path, *, started: bool = True) -> None:
     if not started or not (folder / "experiment.yaml").exists():
         raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
-    old, new = (Document.read(folder / "experiment.yaml").validate(Experiment).plain(), setup.experiment.plain())
+    old, new = (
+        Document.read(folder / "experiment.yaml").validate(Experiment, load_plugins=True).plain(),
+        setup.experiment.plain(),
+    )
     for key in ("path", "test_path"):  # the data may move, as long as it stays the same
         old["data"][key] = new["data"].get(key)
     refuse_changes(folder, old | {"controls": new["controls"]}, new)  # they may be added to a finished run
@@ -128,5 +131,5 @@ def _announce(setup: Setup) -> None:
         f"{len(setup.honest)} honest and {len(setup.strategies)} Byzantine clients, {federation.rounds} rounds",
         honest=setup.honest,
         rounds=federation.rounds,
-        metric=federation.data.metric,
+        metric=federation.headline.written(),
     )

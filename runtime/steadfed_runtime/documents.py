@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 from steadfed_core.errors import InputError
 from steadfed_core.settings.base import Section, SettingError, suggest
 from steadfed_core.settings.plugin import Unquoted
+from steadfed_core.settings.variant import LOAD_PLUGINS
 from steadfed_runtime.text import read_text
 
 S = TypeVar("S", bound=Section)
@@ -70,9 +71,9 @@ class Document:
             node.append(None)
         return int(part)
 
-    def validate(self, section: type[S]) -> S:
+    def validate(self, section: type[S], *, load_plugins: bool = False) -> S:
         try:
-            return section.model_validate(self.values)
+            return section.model_validate(self.values, context=LOAD_PLUGINS if load_plugins else None)
         except ValidationError as failure:
             problems: dict[str, str] = {}
             for error in failure.errors():

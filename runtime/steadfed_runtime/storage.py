@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from steadfed_core.errors import InputError, RunError
 
-FORMAT = 1
+FORMAT = 1  # of every file that does not state its own among its facts
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]
@@ -88,11 +88,11 @@ def write_tensors(
         safetensors.numpy.save_file(arrays, partial, metadata={"steadfed": metadata})
 
 
-def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+def read_tensors(path: Path, newest: int = FORMAT) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     with _reading(path):
         with safetensors.safe_open(path, framework="numpy") as file:
             facts = json.loads(file.metadata()["steadfed"])
-            _check_format(path, facts)
+            _check_format(path, facts, newest)
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
         if facts.pop("checksum") != _checksum(arrays, facts):
             raise ValueError("its checksum does not match")
@@ -115,8 +115,8 @@ def _reading(path: Path) -> Iterator[None]:
         raise DamagedFileError(f"{path} is damaged ({error}).") from None
 
 
-def _check_format(path: Path, facts: Mapping[str, Any]) -> None:
-    if facts["format"] > FORMAT:
+def _check_format(path: Path, facts: Mapping[str, Any], newest: int = FORMAT) -> None:
+    if facts["format"] > newest:
         raise InputError(f"{path} has format {facts['format']}, from a later release. Upgrade steadfed.")
 
 

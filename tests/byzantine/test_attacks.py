@@ -5,15 +5,17 @@ from scipy import stats
 
 from steadfed import InputError
 from steadfed._run import load_setup
-from steadfed._stress.grid import UNTARGETED
-from steadfed_byzantine.attacker import Attacker, Coalition
-from steadfed_byzantine.attacks import alie_quantile
+from steadfed._stress.grid import DEFAULT_ATTACKS
+from steadfed_byzantine.attacker import Attacker
+from steadfed_byzantine.attacks.forgeries.alie import alie_quantile
+from steadfed_byzantine.collusion.coalition import Coalition
 from steadfed_byzantine.collusion.observations import Observations
-from steadfed_byzantine.settings import Strategy
+from steadfed_byzantine.strategy import Strategy
+from steadfed_core.methods import Marina, Momentum
 from steadfed_core.vectors import to_bytes
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
-from steadfed_server.rounds import methods
+from steadfed_server.rounds import advance
 from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.resources import SharedResources
 from steadfed_worker.transport.tap import Note
@@ -207,19 +209,27 @@ def attacked(attack, method, knowledge="all", count=2):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_inside_radius_finds_the_coordinators_radius_and_is_never_clipped(tmp_path, monkeypatch, method):
-    reached, advance = [], methods.advance
+    reached, original = [], advance.advance
 
-    def watch(federation, state, kind, vectors, *rest):
-        length = float((vectors[-1] - (state.g if method == "momentum" else 0)).norm())
-        reached.append(((step := advance(federation, state, kind, vectors, *rest)).radius or 0) / length)
+    def watch(federation, state, replies, names):
+        length = float((replies.vectors[-1] - (state.g if method == "momentum" else 0)).norm())
+        reached.append(((step := original(federation, state, replies, names)).radius or 0) / length)
         return step
 
-    monkeypatch.setattr(methods, "advance", watch)
+    monkeypatch.setattr(advance, "advance", watch)
     run_small(tmp_path, attacked("inside_radius", method, count=1) | {"rounds": 50})
     struck = [r for r in rounds(tmp_path)[12:] if r["radius"] and "client-05" in r["cohort"]]
     assert len(struck) > 10
     margins = [reached[r["round"] - 1] for r in struck]
     assert 1 < min(margins) <= max(margins) < (1.3 if method == "sparse momentum" else 1.02)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_attackers_follow_a_change_to_the_methods_radius(tmp_path, monkeypatch, method):
+    changed = Marina if method == "marina" else Momentum
+    radius = changed.radius
+    monkeypatch.setattr(changed, "radius", lambda *arguments: radius(*arguments) / 3)
+    test_inside_radius_finds_the_coordinators_radius_and_is_never_clipped(tmp_path, monkeypatch, method)
 
 
 def test_inflate_radius_grows_the_papers_radius_but_not_the_capped_one(tmp_path):
@@ -232,7 +242,7 @@ def test_inflate_radius_grows_the_papers_radius_but_not_the_capped_one(tmp_path)
     assert growth[True] <= 1 < 20 < growth[False]
 
 
-@pytest.mark.parametrize("attack", UNTARGETED, ids=str)
+@pytest.mark.parametrize("attack", DEFAULT_ATTACKS, ids=str)
 def test_every_attack_sends_valid_replies_at_every_level_of_knowledge(tmp_path, attack):
     for method, knowledge in zip(METHODS, ("own", "colluders", "all"), strict=True):
         folder = run_small(tmp_path / method, attacked(attack, method, knowledge)).folder

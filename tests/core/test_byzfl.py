@@ -3,13 +3,15 @@
 import importlib
 import sys
 from importlib.util import find_spec, module_from_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from steadfed import aggregate
-from steadfed_byzantine import attacks
+from steadfed_byzantine.attacks.forgeries import Alie, Ipm
+from steadfed_byzantine.attacks.tools import strongest
 
 pytestmark = pytest.mark.skipif(not find_spec("byzfl"), reason="needs ByzFL: pip install --no-deps byzfl==0.0.11")
 
@@ -69,9 +71,9 @@ def test_pre_aggregators(byzfl, ours, theirs):
 
 def test_alie_and_ipm(byzfl):
     for v in draws(8):
-        mean, deviation = attacks.moments(torch.from_numpy(v))
-        np.testing.assert_allclose(attacks.alie(mean, deviation, 1.5 * (8 / 7) ** 0.5), byzfl.ALittleIsEnough()(v))
-        np.testing.assert_allclose(attacks.ipm(mean, 2), byzfl.InnerProductManipulation()(v))
+        now = SimpleNamespace(with_spread=torch.from_numpy(v), honest_mean=torch.from_numpy(v.mean(0)))
+        np.testing.assert_allclose(Alie(z=1.5 * (8 / 7) ** 0.5).forge(now), byzfl.ALittleIsEnough()(v))
+        np.testing.assert_allclose(Ipm(scale=2).forge(now), byzfl.InnerProductManipulation()(v))
 
 
 @pytest.mark.parametrize("rule", ["TrMean", "Krum", "MultiKrum"])
@@ -84,6 +86,6 @@ def test_our_search_does_at_least_about_as_much_harm_as_its_line_search(byzfl, r
         rows = np.vstack([honest, *[forged] * 5])
         return np.linalg.norm(aggregator(steps[0](rows) if steps else rows) - honest.mean(0))
 
-    z = attacks.strongest(lambda z: harm(honest.mean(0) + z * honest.std(0)), (-1, 1))
+    z = strongest(lambda z: harm(honest.mean(0) + z * honest.std(0)), (-1, 1))
     theirs = byzfl.Optimal_ALittleIsEnough(aggregator, steps, 5)(honest)
     assert harm(honest.mean(0) + z * honest.std(0)) >= 0.97 * harm(theirs)

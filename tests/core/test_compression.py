@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from steadfed_core.compression import Dense, Quantized, Sparse, mask
+from steadfed_core.compressors.dense import Dense
+from steadfed_core.compressors.masks import mask
+from steadfed_core.compressors.quantize import Quantized
+from steadfed_core.compressors.randk import Sparse
 
 CPU = torch.device("cpu")
 D = 50

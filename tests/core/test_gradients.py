@@ -3,15 +3,21 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
+from steadfed_core.heads import RidgeHead, SgdHead
+from steadfed_core.heads.base import Features
+from steadfed_core.heads.ridge import fit_ridge
+from steadfed_core.methods.values import Point
+from steadfed_core.models.linear import LinearMap
 from steadfed_core.models.shared import SharedModel
+from steadfed_core.problems import problem_of
+from steadfed_core.problems.losses import Squared
 from steadfed_core.settings.federation import Plan
-from steadfed_core.settings.model import Model, RidgeHead, SgdHead
+from steadfed_core.settings.model import Model
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime.wire import federation_pb2 as pb
-from steadfed_worker.learning import heads, losses, methods
 from steadfed_worker.learning.examples import Examples, Sample
 from steadfed_worker.learning.objective import Objective, Private
-from steadfed_worker.learning.replica import Point
+from steadfed_worker.learning.update import Memory, compute
 
 CPU = torch.device("cpu")
 MOMENTUM = {"kind": "momentum", "lr": 0.1}
@@ -32,6 +38,11 @@ def objective(head, method=MOMENTUM, rows=30, l2=0.0):
     generator = torch.Generator().manual_seed(0)
     data = Examples(torch.randn(rows, 5, generator=generator), torch.randint(3, (rows,), generator=generator))
     return Objective(plan, SharedModel(plan.model, plan.data, 1, CPU), data, data)
+
+
+def reply(site, kind, point, memory, rng):
+    update, memory = compute(site, pb.Task(kind=kind), point, memory, rng)
+    return update.vector, memory
 
 
 def features(x, examples):
@@ -60,9 +71,7 @@ def test_the_full_ridge_gradient_is_that_of_the_objective_with_the_head_refitted
     x = site.shared.x.clone()
     gradient, _ = site.gradient(x, site.everything(None), Private())
     np.testing.assert_allclose(gradient, finite_differences(profile, x.double().numpy()), atol=1e-5)
-    assert site.evaluate(x, Private(), np.random.default_rng(0)).train_loss == pytest.approx(
-        profile(x.double().numpy())
-    )
+    assert site.fit(x, Private(), np.random.default_rng(0)).train_loss == pytest.approx(profile(x.double().numpy()))
 
 
 def test_the_minibatch_ridge_gradient_holds_the_head_of_the_other_batch_fixed():
@@ -78,24 +87,38 @@ def test_the_minibatch_ridge_gradient_holds_the_head_of_the_other_batch_fixed():
 def test_ridge_matches_scikit_learn(rows, penalty, bias):
     rng = np.random.default_rng(0)
     z, t = rng.normal(size=(rows, 6)), rng.normal(size=(rows, 2))
-    head = heads.fit_ridge(RidgeHead(penalty=penalty, bias=bias), torch.tensor(z), torch.tensor(t))
+    head = fit_ridge(RidgeHead(penalty=penalty, bias=bias), torch.tensor(z), torch.tensor(t))
     expected = Ridge(alpha=max(penalty * rows, 1e-9), fit_intercept=bias).fit(z, t)
     np.testing.assert_allclose(head.weight.T, expected.coef_, atol=1e-5)
     np.testing.assert_allclose(head.bias, expected.intercept_, atol=1e-5)
 
 
+def problem(loss, classes):
+    schema = Schema(task="classification", classes=list("abc")[:classes], shape=[4])
+    return problem_of(schema, Model(backbone="linear", loss=loss).loss)
+
+
+TORCH_LOSSES = {
+    "squared": lambda scores, y: (scores - torch.eye(3)[y]).square().sum(1).mean(),
+    "cross_entropy": lambda scores, y: -scores.log_softmax(1)[range(len(y)), y].mean(),
+    "logistic": lambda scores, y: (1 + ((1 - 2 * y) * scores[:, 0]).exp()).log().mean(),
+}
+
+
+@pytest.mark.parametrize("rows", [3, 12])  # fewer than there are features, and more
 @pytest.mark.parametrize(("loss", "outputs"), [("squared", 3), ("cross_entropy", 3), ("logistic", 1)])
-def test_sgd_head_matches_torch_optim(loss, outputs):
+def test_sgd_head_matches_torch_optim(loss, outputs, rows):
     torch.manual_seed(0)
-    z, y, layer = torch.randn(12, 4), torch.randint(max(outputs, 2), (12,)), torch.nn.Linear(4, outputs)
-    start = heads.Head(layer.weight.detach().T.clone(), layer.bias.detach().clone())
-    head = heads.fit_sgd(SgdHead(lr=0.1, steps=3), loss, start, z, losses.targets(y, outputs, z))
+    z, y, layer = torch.randn(rows, 4), torch.randint(max(outputs, 2), (rows,)), torch.nn.Linear(4, outputs)
+    task = problem(loss, max(outputs, 2))
+    head = SgdHead(lr=0.1, steps=3).fit(Features(z, y, task, None), LinearMap.copy_of(layer))
     optimiser = torch.optim.SGD(layer.parameters(), lr=0.1)
     for _ in range(3):
         optimiser.zero_grad()
-        losses.mean_loss(loss, layer(z), y).backward()
+        TORCH_LOSSES[loss](layer(z), y).backward()
         optimiser.step()
     torch.testing.assert_close(head(z), layer(z).detach())
+    torch.testing.assert_close(task.loss.mean(head(z), y), TORCH_LOSSES[loss](head(z), y))
 
 
 @pytest.mark.parametrize(("rows", "sizes"), [(100, (64, 32)), (80, (48, 32)), (41, (21, 20)), (2, (1, 1))])
@@ -113,9 +136,9 @@ def test_momentum_with_local_steps_and_a_norm_limit():
     for _ in range(3):
         moved = moved - 0.05 * site.gradient(moved, site.everything(None), Private())[0]
     expected = 0.6 * torch.ones_like(x) + 0.4 * (x - moved) / 0.05
-    before = methods.Memory(torch.ones_like(x))
-    sent, memory = methods.compute(site, pb.MOMENTUM, Point(x), before, np.random.default_rng(0))
-    torch.testing.assert_close(memory.momentum, expected)
+    before = Memory({"momentum": torch.ones_like(x)})
+    sent, memory = reply(site, pb.MOMENTUM, Point(x), before, np.random.default_rng(0))
+    torch.testing.assert_close(memory.tensors["momentum"], expected)
     torch.testing.assert_close(sent, 0.01 * expected / expected.norm())
 
 
@@ -124,7 +147,7 @@ def test_a_difference_uses_one_sample_and_one_starting_head(head):
     site = objective(head, {"kind": "marina", "lr": 0.1, "p": 0.1, "batch_size": 4})
     x, sample = site.shared.x.clone(), site.sample(np.random.default_rng(3))
     (now, fitted), (before, _) = site.gradient(x, sample, Private()), site.gradient(x + 0.1, sample, Private())
-    sent, memory = methods.compute(site, pb.DIFFERENCE, Point(x, x + 0.1), methods.Memory(), np.random.default_rng(3))
+    sent, memory = reply(site, pb.DIFFERENCE, Point(x, x + 0.1), Memory(), np.random.default_rng(3))
     assert sent.any()
     assert torch.equal(sent, now - before)
     assert torch.equal(memory.private.head.weight, fitted.head.weight) if head == "sgd" else memory.private.head is None
@@ -133,21 +156,19 @@ def test_a_difference_uses_one_sample_and_one_starting_head(head):
 def test_full_batch_size_replaces_the_full_gradient():
     site = objective("shared", {"kind": "marina", "lr": 0.1, "p": 0.1, "full_batch_size": 10})
     x, rows = site.shared.x.clone(), site.train.batch(10, np.random.default_rng(3))
-    sent, _ = methods.compute(site, pb.FULL, Point(x), methods.Memory(), np.random.default_rng(3))
+    sent, _ = reply(site, pb.FULL, Point(x), Memory(), np.random.default_rng(3))
     assert torch.equal(sent, site.gradient(x, Sample(rows, rows), Private())[0])
 
 
 def test_a_gradient_in_pieces_equals_the_whole():
     site = objective("shared", rows=40_000)
-    whole = site.shared.gradient(
-        losses.mean_loss("squared", site.shared.common(site.shared.features(site.train.x)), site.train.y)
-    )
+    whole = site.shared.gradient(Squared().mean(site.shared.common(site.shared.features(site.train.x)), site.train.y))
     torch.testing.assert_close(site.gradient(site.shared.x.clone(), site.everything(None), Private())[0], whole)
 
 
 def test_a_tie_goes_to_the_smallest_class():
-    assert losses.predicted_classes(torch.tensor([[0.0, 2.0, 2.0], [1.0, 1.0, 1.0]])).tolist() == [1, 0]
-    assert losses.predicted_classes(torch.tensor([[0.0], [0.1]])).tolist() == [0, 1]
+    assert problem("squared", 3).answers(torch.tensor([[0.0, 2.0, 2.0], [1.0, 1.0, 1.0]])).tolist() == [1, 0]
+    assert problem("logistic", 2).answers(torch.tensor([[0.0], [0.1]])).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from steadfed_worker.learning import shrinkage
+from steadfed_core.heads import shrinkage
 
 
 def departure(z, r):

@@ -8,13 +8,13 @@ import steadfed
 from steadfed._run import load_setup
 from steadfed._use.export import export
 from steadfed._use.predict import predict
+from steadfed_core.methods.values import Point
 from steadfed_core.models.shared import SharedModel
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.inference.site_model import SiteModel
-from steadfed_worker.learning import methods
 from steadfed_worker.learning.client import Client
-from steadfed_worker.learning.replica import Point
 from steadfed_worker.learning.resources import SharedResources
+from steadfed_worker.learning.update import Memory, compute
 from support.experiments import run_small, server_file, small, weights
 from support.my_models import Awkward
 from support.wire import RawClient
@@ -48,11 +48,11 @@ def test_a_difference_at_one_point_is_zero_despite_dropout(tmp_path):
     torch.manual_seed(0)
 
     network = SharedModel(setup.federation.model, setup.federation.data, 0, CPU)
-    resources = SharedResources(setup.federation.plan("", network.fingerprint), CPU, setup.backbone)
+    resources = SharedResources(setup.federation.plan("", network.fingerprint), CPU, setup.code)
     objective, x = Client(setup.write_sites(tmp_path, tmp_path)[0], resources).objective, network.x
 
     def sent(kind, seed):
-        return methods.compute(objective, kind, Point(x, x), methods.Memory(), np.random.default_rng(seed))[0]
+        return compute(objective, pb.Task(kind=kind), Point(x, x), Memory(), np.random.default_rng(seed))[0].vector
 
     assert not sent(pb.DIFFERENCE, 0).any()
     assert not torch.equal(sent(pb.FULL, 0), sent(pb.FULL, 1))

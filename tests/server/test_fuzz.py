@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadfed._launch.roles import read_federation
-from steadfed_core.compression import Dense, Quantized, Sparse
+from steadfed_core.compressors.dense import Dense
+from steadfed_core.compressors.quantize import Quantized
+from steadfed_core.compressors.randk import Sparse
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
 from steadfed_server.rounds.exchange import Updates

@@ -8,7 +8,8 @@ import torch
 
 from steadfed import DivergedError
 from steadfed._launch.roles import read_federation
-from steadfed_core.compression import mask
+from steadfed_core.compressors.masks import mask
+from steadfed_core.methods.values import RoundKind
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply
 from steadfed_server.rounds import cohorts
@@ -194,8 +195,8 @@ def test_clients_catch_up_exactly_and_recover_from_a_wrong_copy(tmp_path, method
 def test_cohorts_are_uniform_within_their_groups(tmp_path):
     settings = {"roster": {"near": list("abcdef"), "far": list("xyz")}, "cohort.groups": {"near": 2, "far": 2}}
     federation = read_federation(server_file(tmp_path / "s.yaml", "", settings), {})
-    draws = [cohorts.sample(federation, pb.MOMENTUM, np.random.default_rng(seed)) for seed in range(3000)]
+    draws = [cohorts.sample(federation, RoundKind.MOMENTUM, np.random.default_rng(seed)) for seed in range(3000)]
     assert all(len(set(draw) & set("xyz")) == 2 and len(set(draw)) == 4 for draw in draws)
     for name, count in Counter(name for draw in draws for name in draw).items():
         assert count == pytest.approx(2000 if name in "xyz" else 1000, abs=110)
-    assert cohorts.sample(federation, pb.FULL, np.random.default_rng(0)) == list("abcdefxyz")
+    assert cohorts.sample(federation, RoundKind.FULL, np.random.default_rng(0)) == list("abcdefxyz")

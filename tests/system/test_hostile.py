@@ -1,17 +1,16 @@
 """Attacks on the protocol, each by a real adversary process."""
 
 import contextlib
-from typing import get_args
 
 import numpy as np
 import psutil
 import pytest
 
-from steadfed_byzantine.settings import ProtocolAttack
+from steadfed_byzantine.strategy import ATTACKS
 from support.experiments import rounds, run_small, server_file, weights
 from support.wire import RawClient, pull_to_one
 
-KINDS = get_args(ProtocolAttack.model_fields["kind"].annotation)
+KINDS = [kind for kind, attack in ATTACKS.members.items() if attack.needs_network]
 REJECTED = ("not_finite", "wrong_length", "oversized", "endless", "replay", "unsolicited", "garbage", "absurd_metrics")
 
 

@@ -23,6 +23,14 @@ class Site:
 
 
 @dataclass(frozen=True)
+class OwnCode:
+    """The code that a worker's command line names. It runs no other, whatever a coordinator asks."""
+
+    backbone: Plugin | None = None
+    plugins: tuple[str, ...] = ()  # classes of methods, compressors and metrics
+
+
+@dataclass(frozen=True)
 class Disclosure:
     """What a client tells over the lab's tap, besides that it was sampled."""
 

@@ -1,32 +1,30 @@
 """One round as an attacker sees it: the honest vectors, where the coordinator clips, and what it would make of a reply.
 
-The coordinator reveals none of this. It is worked out from the tasks, the notes and its settings.
+The coordinator reveals none of this. The attacker estimates its state from the tasks and the notes, and then runs
+the method's own code on that estimate, so a change to the clipping or the defence reaches the attacks too.
 """
 
-import math
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from steadfed_byzantine import attacks
+from steadfed_byzantine.attacks.tools import moments
 from steadfed_byzantine.collusion.observations import Observations
-from steadfed_core.compression import Sparse
-from steadfed_core.defences.pipeline import defend
-from steadfed_core.settings.defence import PlainPre, PlainRule
+from steadfed_core.defences.pre import Nnm
+from steadfed_core.defences.rules import Mean, TrimmedMean
+from steadfed_core.methods.values import Aggregate, Lengths, Numbers, Replies, RoundKind, State
 from steadfed_core.settings.federation import Federation, Stage
-from steadfed_core.settings.method import NORM_WINDOW, Marina
-from steadfed_core.vectors import FLOAT32_MAX, clip_rows_, from_bytes, norm, row_norms
-from steadfed_runtime.wire import federation_pb2 as pb
-from steadfed_runtime.wire.kinds import is_full
-from steadfed_worker.learning.client import Client, Update
+from steadfed_core.vectors import FLOAT32_MAX, from_bytes, norm, row_norms
+from steadfed_worker.learning.client import Client
+from steadfed_worker.learning.update import Update
 from steadfed_worker.transport.tap import Context, Note
 
 _EXTRA_DRAWS = 3
+_ROUNDS_REPLAYED = 16  # and the last full round, however old it is
 
 
 @dataclass(frozen=True)
@@ -39,9 +37,13 @@ class RoundView:
     knowledge: str
     target: Federation | None
 
-    @property
-    def is_full(self) -> bool:
-        return is_full(self.update.task.kind)
+    @cached_property
+    def own(self) -> Tensor:
+        """Its own honest vector, in float64."""
+        return self.update.as_sent.double()
+
+    def own_generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(self.update.seed)
 
     @cached_property
     def notes(self) -> list[Note]:
@@ -50,6 +52,10 @@ class RoundView:
     @property
     def attackers(self) -> int:
         return max(1, sum(note.attacker for note in self.notes))
+
+    @property
+    def has_majority(self) -> bool:
+        return 2 * self.attackers > self.update.task.cohort_size
 
     def pool(self, notes: list[Note]) -> list[Note]:
         """The real honest vectors if it may and can see them; else the colluders'."""
@@ -80,74 +86,92 @@ class RoundView:
         draws = [self.client.draw(task, point, f"estimate {i}")[0].as_sent for i in range(_EXTRA_DRAWS)]
         return torch.cat([self.honest, torch.stack(draws).nan_to_num(0.0)])
 
+    @cached_property
+    def _mask(self) -> Tensor | None:
+        return self.update.codec.common_coordinates(self.update.vector.device)
+
     def masked(self, vector: Tensor) -> Tensor:
-        codec = self.update.codec
-        return vector[codec.mask(vector.device)] if isinstance(codec, Sparse) and codec.shared else vector
+        return vector if self._mask is None else vector[self._mask]
 
     def _contexts(self, notes: list[Note]) -> list[Context]:
         return [note.context for note in notes if note.context and (note.attacker or self.knowledge == "all")]
 
     @cached_property
-    def aggregate(self) -> Tensor | None:
-        """The last `g`: from the task under `marina`, or as the mean step since the model was last seen."""
-        point, plan, version = self.update.point, self.client.plan, self.update.task.model.version
-        if point.g is not None and version:
-            return self.masked(point.g).double()
-        for notes in self.observations.until(self.update.task.round) if plan.dense_momentum else ():
+    def _last_aggregate(self) -> Tensor | None:
+        """The whole `g`: from the task, or as the mean step since the model was last seen. An optimiser hides it."""
+        point, method, version = self.update.point, self.client.plan.method, self.update.task.model.version
+        if method.incoming():
+            return None
+        if point.direction is not None and version:
+            return point.direction.double()
+        for notes in self.observations.until(self.update.task.round) if self._is_centred else ():
             for seen in self._contexts(notes):
                 if seen.version < version and len(seen.model) == 4 * len(point.x):
-                    moved = from_bytes([seen.model], point.x.device).double() - point.x
-                    return moved / (plan.method.lr * (version - seen.version))
+                    before = from_bytes([seen.model], point.x.device)
+                    return method.direction_between(before, point.x, version - seen.version)
         return None
+
+    @property
+    def _is_centred(self) -> bool:
+        return self.client.plan.method.is_centred(self.client.plan.compression)
 
     @cached_property
     def heading(self) -> Tensor:
         """Where training is going; for want of `g`, the honest mean."""
-        return self.honest_mean if self.aggregate is None else self.aggregate
+        return self.honest_mean if self._last_aggregate is None else self.masked(self._last_aggregate)
 
     @cached_property
     def centre(self) -> Tensor:
-        """Of the clipping."""
-        return self.heading if self.client.plan.dense_momentum and not self.is_full else self.heading * 0
+        """What honest replies lie around."""
+        return self.heading if self._is_centred and not self.update.kind.is_full else self.heading * 0
+
+    @cached_property
+    def state(self) -> State:
+        """Its estimate of the coordinator's."""
+        x, g = self.update.point.x, _float(self.heading if self._last_aggregate is None else self._last_aggregate)
+        if self._mask is not None and len(g) < len(x):
+            g = torch.zeros_like(x).index_copy_(0, self._mask, g)
+        numbers: Numbers = {}
+        for seen in self._past_lengths(norm(g)) if self.client.plan.method.clip is not None else ():
+            numbers = self.client.plan.method.remember(numbers, seen)
+        return State(x, g, self.update.task.model.version, numbers=numbers)
+
+    def _past_lengths(self, g_norm: float) -> list[Lengths]:
+        """Of the earlier rounds that it saw, oldest first; with no past, of this one."""
+        plan, found = self.client.plan, list[Lengths]()
+        stretch, hides_g = plan.compression.stretch(len(self.update.vector)), self._last_aggregate is None
+        for notes in self.observations.until(self.update.task.round - 1):
+            if len(found) >= _ROUNDS_REPLAYED and RoundKind.FULL not in plan.method.kinds:
+                break
+            if not (contexts := self._contexts(notes)):
+                continue
+            if contexts[0].full:
+                kind = RoundKind.FULL if contexts[0].version else RoundKind.OPENING
+                found.append(Lengths(kind, self._median_norm(notes), g_norm, stretch))
+                break
+            if len(found) < _ROUNDS_REPLAYED:
+                found.append(Lengths(self.update.kind, self._median_norm(notes), g_norm, stretch))
+            g_norm = g_norm if hides_g else contexts[0].g_norm  # a task shows the aggregate of the round before
+        return found[::-1] or [Lengths(self.update.kind, self._median_norm(self.notes), g_norm, stretch)]
+
+    @property
+    def _stretch(self) -> float:
+        """How much longer the vectors that it works on will be once they are decoded."""
+        return self.client.plan.compression.stretch(len(self.update.vector)) if self.update.is_scattered else 1.0
 
     @cached_property
     def radius(self) -> float | None:
         """None if this round is not clipped."""
-        plan, codec = self.client.plan, self.update.codec
-        if plan.method.clip is None or self.is_full:
-            return None
-        if plan.dense_momentum:
-            return plan.method.clip * norm(self.heading)
-        length = self._capped_norm(plan.method) if isinstance(plan.method, Marina) else self._recent_norm()
-        # An independent mask will lengthen what it forges.
-        shortening = math.sqrt(codec.k / codec.d) if isinstance(codec, Sparse) and not codec.shared else 1
-        return plan.method.clip * length * shortening
+        plan = self.client.plan
+        radius = None if self.update.kind.is_full else plan.method.radius(self.state, plan.compression)
+        return None if radius is None else radius / self._stretch
 
-    def _capped_norm(self, method: Marina) -> float:
-        """‖g‖, or if less, what it was first seen to be after the last full round."""
-        assert self.update.point.g is not None
-        length = cap = norm(self.update.point.g)
-        for contexts in (
-            map(self._contexts, self.observations.until(self.update.task.round)) if method.cap_radius else ()
-        ):
-            if contexts and contexts[0].full:
-                return min(length, cap)
-            cap = contexts[0].g_norm if contexts else cap
-        return length
-
-    def _recent_norm(self) -> float:
-        """The median of the last cohorts' median norms; with no past, this one's."""
-        past = self.observations.until(self.update.task.round)
-        medians = (self._median_norm(notes) for notes in past if not any(c.full for c in self._contexts(notes)))
-        now, *before = islice((median for median in medians if median is not None), NORM_WINDOW + 1)
-        return statistics.median_low(before or [now])
-
-    def _median_norm(self, notes: list[Note]) -> float | None:
+    def _median_norm(self, notes: list[Note]) -> float:
         """Knowing all, it counts its accomplices as the shortest, so that it errs toward a small radius."""
         honest = [note.context.norm for note in notes if note.context and not note.attacker]
         if honest and self.knowledge == "all":
             return statistics.median(honest + [0.0] * min(len(notes) - len(honest), len(honest) - 1))
-        return statistics.median(norms) if (norms := [seen.norm for seen in self._contexts(notes)]) else None
+        return statistics.median([seen.norm for seen in self._contexts(notes)] or [norm(self.update.as_decoded)])
 
     @property
     def reach(self) -> float:
@@ -158,10 +182,10 @@ class RoundView:
     def stage(self) -> Stage:
         """Without the coordinator's settings, it expects a strong defence that is sized for it."""
         if self.target is not None:
-            return self.target.aggregating_stage(full_round=self.is_full)
+            return self.target.aggregating_stage(self.update.kind)
         size = max(self.update.task.cohort_size, 1)
         f = min(self.attackers, (size - 1) // 2)
-        return Stage(size, 1, f, [PlainPre(kind="nnm")], PlainRule(kind="trimmed_mean"))
+        return Stage(size, 1, f, [Nnm()], TrimmedMean())
 
     @property
     def copies(self) -> int:
@@ -175,28 +199,37 @@ class RoundView:
         known, wanted = self.with_spread, max(1, self.stage.size - self.copies)
         if len(known) >= wanted:
             return known[:wanted]
-        mean, deviation = attacks.moments(known)
+        mean, deviation = moments(known)
         generator = torch.Generator().manual_seed(self.update.task.round)
         draws = torch.randn(wanted - len(known), len(mean), generator=generator).to(mean.device)
         return torch.cat([known, _float(mean + deviation * draws)])
 
-    def clipped(self, rows: Tensor) -> Tensor:
-        """As the defence gets them: less the centre, and within the radius."""
-        rows = _float(rows - self.centre)
-        if self.radius is not None:
-            clip_rows_(rows, self.radius)
-        return rows
+    def _aggregated(self, rows: Tensor, stage: Stage) -> Aggregate:
+        """What the method makes of these replies, which it clips in place."""
+        plan, rng = self.client.plan, np.random.default_rng(self.update.task.round)  # the real buckets are secret
+        replies = Replies(self.update.kind, rows, len(rows), self._mask, plan.compression, stage.defence(rng))
+        return plan.method.aggregate(self.state, replies)
 
     @cached_property
-    def clipped_others(self) -> Tensor:
-        return self.clipped(self.others)
+    def _undisturbed(self) -> tuple[Tensor, Aggregate]:
+        """The honest vectors as clipping leaves them, and their plain mean."""
+        rows = _float(self.others * self._stretch)
+        return rows, self._aggregated(rows, Stage(len(rows), 1, 0, [], Mean()))
 
-    def outcome(self, forged: Tensor) -> Tensor:
-        """What the defence would return if all attackers sent this, less the centre."""
-        stage, rows = self.stage, torch.cat([self.clipped_others, self.clipped(forged[None]).expand(self.copies, -1)])
-        rng = np.random.default_rng(self.update.task.round)  # the real buckets are the coordinator's secret
-        start = None if self.update.task.kind == pb.DIFFERENCE else _float(self.heading - self.centre)
-        return defend(rows[: stage.size], pre=stage.pre, aggregator=stage.aggregator, f=stage.f, rng=rng, start=start)
+    @property
+    def clipped_others(self) -> Tensor:
+        """The honest vectors, brought within the radius."""
+        rows = self._undisturbed[0].double() / self._stretch
+        return rows if self.radius is None else rows + self.centre
+
+    def outcome(self, forged: Tensor) -> Aggregate:
+        """What the coordinator would come to if all attackers sent this."""
+        rows = torch.cat([self.others, _float(forged).expand(self.copies, -1)])[: self.stage.size]
+        return self._aggregated(_float(rows * self._stretch) if self.update.is_scattered else rows, self.stage)
+
+    def harm(self, forged: Tensor) -> float:
+        """How far that would be from the honest mean."""
+        return float((self.outcome(forged).defended.double() - self._undisturbed[1].defended).norm())
 
 
 def _float(values: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from steadfed_core.errors import InputError
 from steadfed_core.models.backbones import build_backbone
 from steadfed_core.models.custom import LocalState, fingerprint
-from steadfed_core.settings.model import Model, SharedHead, ShrinkHead
+from steadfed_core.problems import problem_of
+from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
 
@@ -24,17 +25,11 @@ class SharedModel:
 
     def __init__(self, model: Model, data: Schema, seed: int, device: torch.device) -> None:
         self.device = device
-        self.outputs = 1 if data.classes is None or model.loss == "logistic" else len(data.classes)
-        self.common: nn.Linear | None = None
+        self.outputs = problem_of(data, model.loss).outputs
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.backbone, self.width = build_backbone(model.backbone, data.input_shape)
-            if isinstance(model.head, SharedHead):
-                self.common = nn.Linear(self.width, self.outputs, bias=model.head.bias)
-            elif isinstance(model.head, ShrinkHead):
-                self.common = nn.Linear(self.width, self.outputs)
-                for parameter in self.common.parameters():
-                    nn.init.zeros_(parameter)  # heads shrink toward it, so it must not start as noise
+            self.common = model.head.common_layer(self.width, self.outputs)
         self.module = nn.ModuleDict({"backbone": self.backbone} | ({"head": self.common} if self.common else {}))
         self.plugin = model.backbone if isinstance(model.backbone, Plugin) else None
         self.fingerprint = fingerprint(self.module) if self.plugin else None

@@ -14,7 +14,7 @@ Positive = Annotated[float, Field(gt=0, le=1e30)]
 NonNegative = Annotated[float, Field(ge=0, le=1e30)]
 
 
-def _expand_kind(value: Any) -> Any:
+def expand_kind(value: Any) -> Any:
     """A bare word stands for {kind: word}, and a kind with a colon names a plug-in."""
     value = {"kind": value} if isinstance(value, str) else value
     if isinstance(value, dict) and ":" in str(value.get("kind")):
@@ -24,7 +24,7 @@ def _expand_kind(value: Any) -> Any:
 
 # A choice among variants is a mapping with a `kind`.
 BY_KIND = Field(discriminator="kind")
-BARE_KIND = BeforeValidator(_expand_kind)
+BARE_KIND = BeforeValidator(expand_kind)
 
 
 def added(default: T) -> T:
@@ -50,7 +50,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if isinstance(given, dict):
+        if isinstance(given, dict) and cls.model_config.get("extra") != "allow":
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
                 if key not in known and key not in cls.model_fields:

@@ -1,16 +1,31 @@
 """The coordinator's file, and the part of it that clients are told."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, Field, field_validator
 
-from steadfed_core.settings.base import Count, Section
-from steadfed_core.settings.defence import Aggregator, Defence, PlainPre, PlainRule, Pre, vectors_needed
-from steadfed_core.settings.method import Cohort, Compression, Marina, Method, Momentum, NoCompression, RandK
+from steadfed_core.compressors import AnyCompressor, NoCompression
+from steadfed_core.compressors.base import Codec
+from steadfed_core.compressors.dense import Dense
+from steadfed_core.defences.pipeline import defend, vectors_needed
+from steadfed_core.defences.pre import PreAggregator
+from steadfed_core.defences.rules import Mean, Rule
+from steadfed_core.deferred import Tensor
+from steadfed_core.methods import AnyMethod
+from steadfed_core.methods.values import RoundKind
+from steadfed_core.metrics import AnyMetric, Metric
+from steadfed_core.problems import Problem, problem_of
+from steadfed_core.settings.base import Count, Section, added
+from steadfed_core.settings.cohort import Cohort
+from steadfed_core.settings.defence import Defence
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Scaling, Schema
+from steadfed_core.settings.variant import plugins_of
 
 SETTINGS_FORMAT = 1
 MAX_NAME_LENGTH = 200
@@ -27,6 +42,30 @@ Name = Annotated[str, AfterValidator(check_name)]
 WireType = Literal["float32", "bfloat16"]
 
 
+Metrics = Annotated[list[AnyMetric], Field(min_length=1)]
+
+
+class _Learning:
+    """What follows from the keys that a coordinator's file and a plan both have."""
+
+    if TYPE_CHECKING:
+        data: Schema
+        model: Model
+        metrics: Metrics | None
+
+    @property
+    def problem(self) -> Problem:
+        return problem_of(self.data, self.model.loss)
+
+    @property
+    def measured(self) -> list[Metric]:
+        return self.metrics or [self.problem.default_metric]
+
+    @property
+    def headline(self) -> Metric:
+        return self.measured[0]
+
+
 class Training(Section):
     """The keys that an experiment file and a coordinator's file share."""
 
@@ -36,11 +75,12 @@ class Training(Section):
     threads: int = Field(default=1, ge=1, le=1024)
     evaluate_every: Count | None = None
     model: Model
-    method: Method
+    method: AnyMethod
     cohort: Cohort = Cohort()
     defence: Defence = Defence()
-    compression: Compression = NoCompression()
+    compression: AnyCompressor = NoCompression()
     wire_type: WireType = "float32"
+    metrics: Metrics | None = added(None)
 
     @field_validator("format")
     @classmethod
@@ -49,8 +89,14 @@ class Training(Section):
             raise ValueError(f"this release reads formats up to {SETTINGS_FORMAT}; upgrade steadfed")
         return value
 
+    @property
+    def plugins(self) -> list[Plugin]:
+        """The user's code that these settings name."""
+        backbone = [self.model.backbone] if isinstance(self.model.backbone, Plugin) else []
+        return backbone + plugins_of([self.defence.aggregator, self.method, self.compression, *(self.metrics or ())])
 
-class Plan(Section):
+
+class Plan(Section, _Learning):
     """What a client needs in order to answer tasks."""
 
     run_id: str
@@ -59,22 +105,23 @@ class Plan(Section):
     deadline: float
     data: Schema
     model: Model
-    method: Method
-    compression: Compression
+    method: AnyMethod
+    compression: AnyCompressor
     wire_type: WireType = "float32"
+    metrics: Metrics | None = added(None)
     fingerprint: str | None = None  # of a custom backbone
 
     def with_scaling(self, scaling: Scaling | None) -> "Plan":
         return self.model_copy(update={"data": self.data.with_scaling(scaling)})
 
     @property
-    def dense_momentum(self) -> bool:
-        """Whether replies estimate the aggregate itself, so that clipping is centred on it."""
-        return isinstance(self.method, Momentum) and isinstance(self.compression, NoCompression)
+    def plugins(self) -> list[Plugin]:
+        """The classes that a site must have named itself before it imports them."""
+        return plugins_of([self.method, self.compression, *(self.metrics or ())])
 
-    @property
-    def shared_mask(self) -> bool:
-        return isinstance(self.compression, RandK) and self.compression.shared_mask
+    def codec(self, d: int, kind: RoundKind, mask_seed: int) -> Codec:
+        half = self.wire_type == "bfloat16"
+        return Dense(d, half) if kind.is_full else self.compression.codec(d, mask_seed, half=half)
 
 
 @dataclass(frozen=True)
@@ -84,15 +131,19 @@ class Stage:
     size: int
     quorum: int
     f: int
-    pre: list[Pre]
-    aggregator: Aggregator
+    pre: list[PreAggregator]
+    aggregator: Rule
 
     @property
     def vectors_needed(self) -> int:
         return vectors_needed(self.pre, self.aggregator, self.f)
 
+    def defence(self, rng: np.random.Generator) -> Callable[[Tensor, Tensor | None], Tensor]:
+        """From the vectors, and where an iterating rule starts, to one vector. `rng` shuffles buckets."""
+        return partial(defend, pre=self.pre, aggregator=self.aggregator, f=self.f, rng=rng)
 
-class Federation(Training):
+
+class Federation(Training, _Learning):
     roster: dict[str, Annotated[list[Name], Field(min_length=1)]] = Field(min_length=1)
     data: Schema = Field(alias="schema")
 
@@ -107,15 +158,15 @@ class Federation(Training):
 
     @property
     def has_full_rounds(self) -> bool:
-        return isinstance(self.method, Marina) or self.method.clip is not None or self.defence.over == "roster"
+        return self.method.has_full_rounds or self.defence.over == "roster"
 
     def usual_stage(self) -> Stage:
         cohort, defence = self.cohort, self.defence
         size = sum(cohort.groups.values()) if cohort.groups else cohort.size or len(self.names)
         quorum = cohort.quorum or size // 2 + 1
         # Over the roster, it is the full stage's defence that does the work.
-        if (isinstance(self.method, Marina) and self.method.plus) or defence.over == "roster":
-            return Stage(size, quorum, 0, [], PlainRule(kind="mean"))
+        if not self.method.defends_usual_rounds or defence.over == "roster":
+            return Stage(size, quorum, 0, [], Mean())
         return Stage(size, quorum, defence.f, defence.pre, defence.aggregator)
 
     def full_stage(self) -> Stage:
@@ -124,19 +175,19 @@ class Federation(Training):
         size = self.cohort.full_size or len(self.names)
         quorum = -(-usual.quorum * size // usual.size) if self.cohort.quorum else size // 2 + 1
         f = defence.f * size // usual.size if defence.full_f is None else defence.full_f
-        pre = defence.pre if defence.full_pre is None else defence.full_pre
-        # Between full rounds a clipped `marina` can only correct g, so forged short vectors there would stall it.
-        steered_by_full_rounds = isinstance(self.method, Marina) and self.method.clip is not None
-        kinds = {step.kind for step in pre}
-        if defence.full_pre is None and steered_by_full_rounds and f and "nnm" in kinds and "equalize" not in kinds:
-            pre = [PlainPre(kind="equalize"), *pre]
+        pre = self.method.full_round_steps(defence.pre, f) if defence.full_pre is None else defence.full_pre
         return Stage(size, quorum, f, pre, defence.aggregator)
 
-    def aggregating_stage(self, *, full_round: bool) -> Stage:
-        return self.full_stage() if full_round or self.defence.over == "roster" else self.usual_stage()
+    def sampling_stage(self, kind: RoundKind) -> Stage:
+        """The one that sets a round's cohort and quorum."""
+        return self.full_stage() if kind.is_full else self.usual_stage()
+
+    def aggregating_stage(self, kind: RoundKind) -> Stage:
+        """The one that defends it."""
+        return self.full_stage() if self.defence.over == "roster" else self.sampling_stage(kind)
 
     def plan(self, run_id: str, fingerprint: str | None = None) -> Plan:
-        """It names no code: not a custom backbone, and not its options."""
+        """It leaves out a custom backbone's name and options, which are each site's own to give."""
         custom = isinstance(self.model.backbone, Plugin)
         return Plan(
             run_id=run_id,
@@ -149,4 +200,5 @@ class Federation(Training):
             method=self.method,
             compression=self.compression,
             wire_type=self.wire_type,
+            metrics=self.metrics,
         )

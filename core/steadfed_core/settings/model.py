@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, NonNegative, Positive, Section
+from steadfed_core.heads import AnyHead, SharedHead
+from steadfed_core.problems.losses import AnyLoss, Squared
+from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, NonNegative, Section
 from steadfed_core.settings.plugin import Plugin
 
 
@@ -44,38 +46,19 @@ class ResNet18(Section):
     norm: Literal["layer", "group"] = "layer"
 
 
-class SharedHead(Section):
-    kind: Literal["shared"] = "shared"
-    bias: bool = True
-
-
-class RidgeHead(Section):
-    kind: Literal["ridge"] = "ridge"
-    bias: bool = True
-    penalty: NonNegative = 0.05
-    batch_size: Count | None = None
-
-
-class SgdHead(Section):
-    kind: Literal["sgd"] = "sgd"
-    bias: bool = True
-    lr: Positive = 0.01
-    steps: Count = 10
-    batch_size: Count | None = None
-
-
-class ShrinkHead(Section):
-    kind: Literal["shrink"] = "shrink"
-    batch_size: Count | None = None
-
-
 Backbone = Annotated[Identity | Linear | Mlp | Cnn | MnistCnn | ResNet18 | Plugin, BY_KIND, BARE_KIND]
-Head = Annotated[SharedHead | RidgeHead | SgdHead | ShrinkHead, BY_KIND, BARE_KIND]
-Loss = Literal["squared", "cross_entropy", "logistic"]
 
 
 class Model(Section):
     backbone: Backbone
-    head: Head = SharedHead()
-    loss: Loss = "squared"
+    head: AnyHead = SharedHead()
+    loss: AnyLoss = Squared()
     l2: NonNegative = 0.0
+
+    @property
+    def has_trained_backbone(self) -> bool:
+        return not isinstance(self.backbone, Identity)
+
+    @property
+    def needs_images(self) -> bool:
+        return isinstance(self.backbone, Cnn | MnistCnn | ResNet18)

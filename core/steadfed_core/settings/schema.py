@@ -109,7 +109,3 @@ class Schema(Layout):
     @property
     def awaits_scaling(self) -> bool:
         return self.standardize and self.scaling is None
-
-    @property
-    def metric(self) -> str:
-        return "accuracy" if self.task == "classification" else "mse"

@@ -1,12 +1,13 @@
-"""Refuses combinations of settings that cannot work, before anything starts."""
+"""Refuses combinations of settings that cannot work, before anything starts. Each variant adds its own rules."""
 
 from collections import Counter
 
+from steadfed_core.defences.pipeline import describe, points_left, vectors_needed
 from steadfed_core.errors import listing
+from steadfed_core.methods.values import RoundKind
 from steadfed_core.settings.base import SettingError, suggest
-from steadfed_core.settings.defence import describe, largest_finishing_f, points_left, vectors_needed
+from steadfed_core.settings.defence import unfit_over_roster
 from steadfed_core.settings.federation import Federation, Stage
-from steadfed_core.settings.method import Marina, RandK
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.schema import Schema
 
@@ -14,45 +15,26 @@ from steadfed_core.settings.schema import Schema
 def check(federation: Federation) -> None:
     _check_model(federation.model, federation.data)
     _check_cohort(federation)
-    if federation.defence.over == "roster":
-        _check_over_roster(federation)
+    _check_metrics(federation)
+    federation.method.check(federation)
+    if federation.defence.over == "roster" and federation.cohort.full_size is not None:
+        raise unfit_over_roster("cohort.full_size leaves some out", "Remove cohort.full_size")
     roster = len(federation.names)
     _check_stage(federation.usual_stage(), roster, "defence.f", "cohort.size")
     if federation.has_full_rounds:
         _check_stage(federation.full_stage(), roster, "defence.full_f", "cohort.full_size")
-    _check_compression(federation)
+    federation.compression.check(federation)
+    _check_scattered_replies(federation)
 
 
 def _check_model(model: Model, data: Schema) -> None:
-    head, backbone = model.head.kind, model.backbone.kind
-    if head in ("ridge", "shrink") and model.loss != "squared":
-        raise SettingError(
-            "model.loss",
-            f"model.loss is {model.loss}, but a {head} head has a closed form only for the squared loss.\n"
-            "Set model.loss to squared, or model.head to {kind: sgd}.",
-        )
-    if head in ("ridge", "sgd") and backbone == "identity":
-        raise SettingError(
-            "model.backbone",
-            f"model.backbone is identity and a {head} head is private, so there is nothing to share.\n"
-            "Set model.head to {kind: shared}, or model.backbone to {kind: linear} or {kind: mlp}.",
-        )
-    if data.classes is None and model.loss != "squared":
-        raise SettingError(
-            "model.loss",
-            f"model.loss is {model.loss}, which needs classes, but the task is regression.\nSet model.loss to squared.",
-        )
-    if model.loss == "logistic" and len(data.classes or ()) != 2:
-        raise SettingError(
-            "model.loss",
-            f"model.loss is logistic, which is for two classes, but the data has {len(data.classes or ())}.\n"
-            "Set model.loss to cross_entropy.",
-        )
+    model.head.check(model)
+    model.loss.check(None if data.classes is None else len(data.classes))
     shape = data.input_shape
-    if backbone in ("cnn", "mnist_cnn", "resnet18") and (len(shape) != 3 or min(shape[1:]) < 4):
+    if model.needs_images and (len(shape) != 3 or min(shape[1:]) < 4):
         raise SettingError(
             "model.backbone",
-            f"model.backbone {backbone} needs images of at least 4×4, but an example has shape {shape}.\n"
+            f"model.backbone {model.backbone.kind} needs images of at least 4×4, but an example has shape {shape}.\n"
             "Set model.backbone to {kind: mlp}.",
         )
 
@@ -94,23 +76,22 @@ def _check_cohort(federation: Federation) -> None:
         )
 
 
-def _check_over_roster(federation: Federation) -> None:
-    for unfit, reason, fix in (
-        (isinstance(federation.method, Marina), "marina has no momenta", "Set method.kind to momentum"),
-        (isinstance(federation.compression, RandK), "randk sends only a part of one", "Use quantize or no compression"),
-        (federation.cohort.full_size is not None, "cohort.full_size leaves some out", "Remove cohort.full_size"),
-    ):
-        if unfit:
+def _check_metrics(federation: Federation) -> None:
+    names, task = [metric.name for metric in federation.measured], federation.data.task
+    for index, metric in enumerate(federation.measured):
+        if task not in metric.tasks:
             raise SettingError(
-                "defence.over",
-                f"defence.over is roster, which aggregates every client's last momentum, but {reason}.\n"
-                f"{fix}, or set defence.over to cohort.",
+                f"metrics.{index}",
+                f"metrics lists {metric.name}, which is for {listing(metric.tasks)}, but the task is {task}.\n"
+                f"Remove it, or use {federation.problem.default_metric.name}.",
             )
+        if metric.name in names[:index]:
+            raise SettingError(f"metrics.{index}", f"metrics lists {metric.name} twice.\nRemove one.")
 
 
 def _check_stage(stage: Stage, roster: int, f_key: str, size_key: str) -> None:
     if stage.size >= stage.vectors_needed:
-        if (most := largest_finishing_f(stage.pre, stage.aggregator, stage.size, stage.f)) < stage.f:
+        if (most := stage.aggregator.largest_finishing_f(points_left(stage.pre, stage.size), stage.f)) < stage.f:
             raise SettingError(
                 f_key,
                 f"{stage.aggregator.kind} searches subsets, and would take too long with {f_key} = {stage.f} "
@@ -132,14 +113,11 @@ def _check_stage(stage: Stage, roster: int, f_key: str, size_key: str) -> None:
     )
 
 
-def _check_compression(federation: Federation) -> None:
-    compression, stage = federation.compression, federation.usual_stage()
-    rule = stage.aggregator.kind
-    independent = isinstance(compression, RandK) and compression.ratio < 1 and not compression.shared_mask
-    if independent and (rule == "median" or (rule in ("trimmed_mean", "mean_around_median", "bulyan") and stage.f)):
+def _check_scattered_replies(federation: Federation) -> None:
+    compression, stage = federation.compression, federation.aggregating_stage(RoundKind.MOMENTUM)
+    if compression.is_scattered and stage.aggregator.votes_per_coordinate(stage.f):
         raise SettingError(
-            "compression.shared_mask",
-            f"{rule} works per coordinate, but with independent randk masks most replies are zero at any "
-            "one coordinate, so it would return zero.\nSet compression.shared_mask to true, or set "
-            "defence.aggregator to a rule on whole vectors, such as geometric_median.",
+            "defence.aggregator",
+            f"{stage.aggregator.kind} works per coordinate, but under {compression.kind} most replies are zero at any "
+            "one coordinate, so it would return zero.\nSet defence.aggregator to a rule on whole vectors, such as caf.",
         )

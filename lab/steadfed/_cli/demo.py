@@ -9,9 +9,10 @@ from rich.table import Table
 
 from steadfed import _run
 from steadfed._cli.display import Watcher, console, print_summary
-from steadfed._formats import format_bytes, format_metric
+from steadfed._formats import format_bytes
+from steadfed_core.defences.pipeline import describe
 from steadfed_core.errors import DivergedError
-from steadfed_core.settings.defence import describe
+from steadfed_core.metrics import Metric
 
 EXPERIMENT = Path(__file__).parents[1] / "demo.yaml"
 
@@ -33,11 +34,11 @@ def show(out: Path | None, overrides: Mapping[str, Any], how: Mapping[str, Any])
         except DivergedError:
             control = None
 
-    name, defence = setup.federation.data.metric, setup.federation.defence
+    metric, defence = setup.federation.headline, setup.federation.defence
     table = Table("", "plain averaging", "steadfed", title="The same attack on both")
     table.add_row("defence", "none", describe(defence.pre, defence.aggregator))
-    for label, key in ((f"honest clients' {name}", "mean"), ("the worst of them", "worst")):
-        table.add_row(label, *(_cell(summary, name, key) for summary in (control, result.summary)), style="bold")
+    for label, key in ((f"honest clients' {metric.name}", "mean"), ("the worst of them", "worst")):
+        table.add_row(label, *(_cell(summary, metric, key) for summary in (control, result.summary)), style="bold")
     table.add_row("rounds", str(plain.rounds_done), str(defended.rounds_done))
     for direction in ("up", "down"):
         moved = getattr(plain, f"bytes_{direction}") if control is None else control["bytes"][direction]
@@ -48,5 +49,5 @@ def show(out: Path | None, overrides: Mapping[str, Any], how: Mapping[str, Any])
     print_summary(result.summary, result.folder)
 
 
-def _cell(summary: Mapping[str, Any] | None, name: str, key: str) -> str:
-    return "diverged" if summary is None else format_metric(name, summary["metric"][key])
+def _cell(summary: Mapping[str, Any] | None, metric: Metric, key: str) -> str:
+    return "diverged" if summary is None else metric.show(summary["metric"][key])

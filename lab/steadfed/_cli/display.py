@@ -10,9 +10,11 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from steadfed._formats import format_bytes, format_metric
+from steadfed._formats import format_bytes, format_rate
 from steadfed_core.errors import listing
+from steadfed_core.metrics import metric_of
 from steadfed_runtime import events
+from steadfed_server.store.run_folder import stored_federation
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -69,7 +71,7 @@ class Watcher(logging.Handler):
             console.print(f"note: {record.getMessage()}")
         match fields.get("event"):
             case "prepared":
-                self._run = fields
+                self._run = fields | {"metric": metric_of(fields["metric"])}
                 console.print(f"{self._label.strip()}: {record.getMessage()}")
                 self._bar.update(self._task, total=fields["rounds"], visible=True)
             case "status" | "building" | "control":
@@ -85,27 +87,30 @@ class Watcher(logging.Handler):
                 self._bar.update(self._task, status=self._status())
                 if not console.is_terminal:
                     console.print(f"  round {self.rounds_done}/{self._run['rounds']}  {self._status()}")
+            case _:
+                pass
 
     def _status(self) -> str:
-        moved, name = format_bytes(self.bytes_up + self.bytes_down), self._run["metric"]
-        return f"{name} {format_metric(name, self.curve[max(self.curve)])}  {moved}" if self.curve else moved
+        moved, metric = format_bytes(self.bytes_up + self.bytes_down), self._run["metric"]
+        return f"{metric.name} {metric.show(self.curve[max(self.curve)])}  {moved}" if self.curve else moved
 
 
 def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
     metric, moved = summary["metric"], summary["bytes"]
-    name = metric["name"]
+    headline = stored_federation(folder).headline
+    name = headline.name
     if "mean" in metric:
-        mean, worst = (format_metric(name, metric[key]) for key in ("mean", "worst"))
+        mean, worst = (headline.show(metric[key]) for key in ("mean", "worst"))
         console.print(f"Honest clients' {name}: mean {mean}, worst {worst}")
         if metric["unreported"]:
             console.print(f"No final score from: {listing(metric['unreported'])}")
     else:
-        console.print(f"Median claimed {name}: {format_metric(name, metric['median'])}")
+        console.print(f"Median claimed {name}: {headline.show(metric['median'])}")
     if backdoor := summary.get("backdoor"):
-        hit, anyway = (format_metric("accuracy", backdoor[key]) for key in ("success_rate", "without_trigger"))
+        hit, anyway = (format_rate(backdoor[key]) for key in ("success_rate", "without_trigger"))
         console.print(f"Backdoor to class {backdoor['target']}: success rate {hit} ({anyway} without the trigger)")
     for control, found in summary.get("controls", {}).items():
-        console.print(f"  {control.replace('_', ' ')}: mean {format_metric(name, found['mean'])}")
+        console.print(f"  {control.replace('_', ' ')}: mean {headline.show(found['mean'])}")
     console.print(f"Rounds: {summary['rounds']} ({summary['failed_rounds']} failed) in {summary['seconds']:.1f} s")
     how = "measured on the wire" if moved["counted"] == "tcp" else "messages only, without HTTP/2 or TLS"
     console.print(f"Bytes: {format_bytes(moved['up'])} up, {format_bytes(moved['down'])} down ({how})")

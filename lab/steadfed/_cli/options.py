@@ -8,6 +8,7 @@ import typer
 
 if TYPE_CHECKING:
     from steadfed_core.settings.plugin import Plugin
+    from steadfed_worker.site import OwnCode
 
 
 class DeviceName(StrEnum):
@@ -45,7 +46,20 @@ Backbone = Annotated[
         metavar="MODULE:NAME", help="The custom backbone, if the federation has one; or {kind: ..., options: ...}."
     ),
 ]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin", metavar="MODULE:CLASS", help="A method, compressor or metric that may run here. Repeatable."
+    ),
+]
 Loader = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Your own function to read the data with.")]
+
+
+def own_code(backbone: str | None, plugins: list[str] | None) -> "OwnCode":
+    from steadfed_worker.site import OwnCode
+
+    classes = (plugin(text, "--plugin") for text in plugins or [])
+    return OwnCode(plugin(backbone, "--backbone"), tuple(each.name for each in classes if each))
 
 
 def plugin(text: str | None, flag: str) -> "Plugin | None":

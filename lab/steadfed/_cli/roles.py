@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli.options import Assignments, Backbone, Device, DeviceName, Keepalive, Loader, Log, LogFormat, plugin
+from steadfed._cli.options import (
+    Assignments,
+    Backbone,
+    Device,
+    DeviceName,
+    Keepalive,
+    Loader,
+    Log,
+    LogFormat,
+    Plugins,
+    own_code,
+    plugin,
+)
 from steadfed_core.errors import InputError, listing
 from steadfed_runtime import events
 from steadfed_runtime.wire.options import Address
@@ -84,6 +96,7 @@ def worker(
     name: Annotated[str | None, typer.Option(help="Without --certs, its name. By default the data file's.")] = None,
     backbone: Backbone = None,
     loader: Loader = None,
+    plugins: Plugins = None,
     insecure: Insecure = False,
     status: Health = None,
     device: Device = DeviceName.auto,
@@ -99,7 +112,7 @@ def worker(
     WorkerJob(
         server=_address(server, "--server", secured=certs is not None or insecure),
         sites=[Site(name, _existing(data), state, certs=certs, loader=plugin(loader, "--loader"))],
-        backbone=plugin(backbone, "--backbone"),
+        code=own_code(backbone, plugins),
         status=Address.parse(status, "--status") if status else None,
         device=device.value,
         keepalive=keepalive,
@@ -124,6 +137,7 @@ def adversary(
     ] = None,
     backbone: Backbone = None,
     loader: Loader = None,
+    plugins: Plugins = None,
     insecure: Insecure = False,
     status: Health = None,
     device: Device = DeviceName.auto,
@@ -134,7 +148,7 @@ def adversary(
     import tempfile
 
     from steadfed._launch.roles import WorkerJob, read_federation
-    from steadfed_byzantine.settings import Strategy
+    from steadfed_byzantine.strategy import Strategy
     from steadfed_core.settings.plugin import Plugin
     from steadfed_runtime.documents import Document, parse_yaml
     from steadfed_runtime.plugins import search_in
@@ -163,7 +177,7 @@ def adversary(
                 )
                 for name, bundle in identities.items()
             ],
-            backbone=plugin(backbone, "--backbone"),
+            code=own_code(backbone, plugins),
             strategies=dict.fromkeys(identities, strategy),
             target=against and read_federation(against, {}),
             taps=[_plaintext(each, "--accomplice", allowed=insecure) for each in accomplices or []],

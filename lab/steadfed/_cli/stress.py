@@ -12,6 +12,7 @@ from steadfed_core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from steadfed._stress.findings import Finding
+    from steadfed_core.metrics import Metric
 
 
 def _many(name: str, metavar: str, text: str) -> Any:
@@ -43,8 +44,10 @@ def stress(
     device: Device = DeviceName.auto,
     processes: Processes = None,
     tolerance: Annotated[float, typer.Option(help="The relative loss that counts as broken.")] = 0.05,
-    fail_below: Annotated[float | None, typer.Option(help="Exit with 1 if a worst-case accuracy is lower.")] = None,
-    fail_above: Annotated[float | None, typer.Option(help="Exit with 1 if a worst-case MSE is higher.")] = None,
+    fail_below: Annotated[
+        float | None, typer.Option(help="Exit with 1 if a worst case is lower, as for accuracy.")
+    ] = None,
+    fail_above: Annotated[float | None, typer.Option(help="Exit with 1 if a worst case is higher, as for MSE.")] = None,
 ) -> None:
     """Try hard to break a set-up, and report each defence's worst case."""
     from steadfed._cli import stress_display as display
@@ -61,7 +64,7 @@ def stress(
     if not 0 < tolerance < math.inf:
         raise InputError(f"--tolerance is {tolerance}, but should be above 0, such as 0.05.")
     setup, folder = load_setup(file, parse_overrides(assignments or [])), out or default_folder(f"stress-{file.stem}")
-    metric, places = setup.federation.data.metric, [file.parent.absolute(), Path.cwd()]
+    metric, places = setup.federation.headline, [file.parent.absolute(), Path.cwd()]
     least_merit = _gate(metric, fail_below, fail_above)
     search_in(*places)
     choices = grid.Choices(
@@ -137,14 +140,17 @@ def _seeds(text: str, first: int) -> list[int]:
     return list(range(first, first + int(parts[0])))
 
 
-def _gate(metric: str, below: float | None, above: float | None) -> float | None:
-    if metric == "accuracy":
-        if above is not None or not 0 <= (below or 0) <= 1:
-            raise InputError("the metric is accuracy, from 0 to 1. Gate it with, say, --fail-below 0.9.")
-        return below
-    if below is not None or not 0 <= (above or 0) < math.inf:
-        raise InputError("the metric is MSE, where lower is better. Gate it with --fail-above and the most you accept.")
-    return None if above is None else -above
+def _gate(metric: "Metric", below: float | None, above: float | None) -> float | None:
+    """The least merit that passes."""
+    (low, high), name = metric.bounds, metric.name
+    limit, unfit = (below, above) if metric.higher_is_better else (above, below)
+    if unfit is not None or (limit is not None and not low <= limit <= high):
+        span = f"from {low:g} to {high:g}, and " if (low, high) == (0, 1) else ""
+        better, flag = ("higher", "--fail-below") if metric.higher_is_better else ("lower", "--fail-above")
+        raise InputError(
+            f"the metric is {name}, {span}where {better} is better. Gate it with {flag} and the worst that you accept."
+        )
+    return None if limit is None else metric.merit(limit)
 
 
 def _enforce(found: "list[Finding]", least_merit: float | None) -> None:
@@ -152,4 +158,6 @@ def _enforce(found: "list[Finding]", least_merit: float | None) -> None:
         return
     worst = {each.defence: min(each.worst, each.calm, key=lambda score: score.merit) for each in found}
     if failed := [f"{name} ({s.text}, {s.cause})" for name, s in worst.items() if s.merit < least_merit]:
-        raise RunError(f"the worst case does not reach {abs(least_merit):g} for: {'; '.join(failed)}.")
+        raise RunError(
+            f"the worst case does not reach {found[0].calm.metric.merit(least_merit):g} for: {'; '.join(failed)}."
+        )

@@ -9,14 +9,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 
 from steadfed._cli.display import console
-from steadfed._formats import format_metric
+from steadfed._formats import format_rate
 from steadfed._stress.findings import Finding, Score
 from steadfed._trials import Outcome, Trial, Trials
+from steadfed_core.metrics import Metric
 
 
 @contextlib.contextmanager
 def watching(
-    wanted: Sequence[Trial], trials: Trials, metric: str, folder: Path
+    wanted: Sequence[Trial], trials: Trials, metric: Metric, folder: Path
 ) -> Iterator[Callable[[Trial, Outcome], None]]:
     """A line for each finished cell, and on a terminal a bar too."""
     unique = {trial.key: trial for trial in wanted}
@@ -37,16 +38,14 @@ def watching(
 
 def print_findings(findings: Sequence[Finding], local_only: Score | None, folder: Path) -> None:
     table = Table()
-    for title in ("defence", f"worst {findings[0].calm.metric}", "under", "breaks at", "no attack"):
+    for title in ("defence", f"worst {findings[0].calm.metric.name}", "under", "breaks at", "no attack"):
         table.add_column(title, overflow="fold")
     for each in findings:
         table.add_row(each.defence, each.worst.text, each.worst.cause, each.breaking, each.calm.text)
     Console(markup=False, emoji=False, highlight=False, width=None if console.is_terminal else 160).print(table)
     for each in findings:
         if each.backdoor_success is not None:
-            console.print(
-                f"Backdoor success against {each.defence}: {format_metric('accuracy', each.backdoor_success)}"
-            )
+            console.print(f"Backdoor success against {each.defence}: {format_rate(each.backdoor_success)}")
     if local_only is not None:
         console.print(f"Training alone: {local_only.text}")
     console.print(f"Saved heatmap.html, worst.csv and results.csv in {folder}")

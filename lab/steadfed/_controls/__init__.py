@@ -16,7 +16,7 @@ from steadfed_runtime.devices import choose_device, limited_threads
 
 def run_controls(setup: Setup, plan: Plan, device_name: str) -> dict[str, Any]:
     """`plan` is the finished run's, with its scaling."""
-    device, metric, found = choose_device(device_name), plan.data.metric, {}
+    device, metric, found = choose_device(device_name), plan.headline, {}
     with limited_threads(plan.threads):
         for name, control in (("local_only", local_only), ("frozen_backbone", frozen_backbone)):
             events.emit("control", f"training the control {name}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,18 +11,22 @@ from torch import Tensor
 
 from steadfed._controls.validation import for_validation
 from steadfed._experiment.setup import Setup
+from steadfed_core.compressors import NoCompression
+from steadfed_core.heads import RidgeHead, SharedHead
+from steadfed_core.heads.ridge import fit_ridge
+from steadfed_core.methods import Momentum
+from steadfed_core.methods.values import Point
 from steadfed_core.models.shared import SharedModel
+from steadfed_core.problems import Problem
+from steadfed_core.problems.losses import Squared
 from steadfed_core.settings.federation import Plan
-from steadfed_core.settings.method import Momentum
-from steadfed_core.settings.model import RidgeHead, SharedHead
-from steadfed_core.vectors import descend
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.data.loading import split
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.learning import heads, losses, methods
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Objective
-from steadfed_worker.learning.replica import Point
+from steadfed_worker.learning.scoring import measure
+from steadfed_worker.learning.update import Memory, compute
 
 # Yields the scores of an objective's test rows under each of a family's settings, in turn.
 Family = Callable[[Objective], Iterator[Tensor]]
@@ -49,9 +54,11 @@ def _each_client(
 ) -> dict[str, float]:
     """Each family comes with how many settings in a row may fail to improve before it is given up."""
     model = setup.federation.model.model_copy(update={"head": SharedHead()})
-    beta = plan.method.beta if isinstance(plan.method, Momentum) else 0.9
-    method = Momentum(lr=plan.method.lr, beta=beta, batch_size=plan.method.batch_size, update_norm=1.0)
-    plan = plan.model_copy(update={"model": model, "method": method})
+    alike = {
+        key: getattr(plan.method, key) for key in ("lr", "beta", "batch_size", "optimizer") if hasattr(plan.method, key)
+    }
+    method, metric = Momentum(**alike, update_norm=1.0), setup.federation.headline
+    plan = plan.model_copy(update={"model": model, "method": method, "compression": NoCompression()})
     shared, validation = SharedModel(model, plan.data, plan.seed, device), for_validation(setup)
     start = shared.x.clone()
 
@@ -59,9 +66,11 @@ def _each_client(
         shared.load(start)
         if shared.local:
             shared.local.load({})
-        return Objective(plan, shared, *(Examples.of(part, plan.data, device) for part in split(rows, plan.data, b"")))
+        return Objective(
+            plan, shared, *(Examples.of(part, plan.problem, device) for part in split(rows, plan.data, b""))
+        )
 
-    def score(name: str) -> float:
+    def score(name: str) -> float | None:
         choice, least = (families[0][0], 0), math.inf
         for family, patience in families if len(objective(validation.rows[name]).test) else []:
             tuning, own_least, since = objective(validation.rows[name]), math.inf, 0
@@ -72,39 +81,41 @@ def _each_client(
                     choice, least = (family, index), error
                 if since == patience:
                     break
-        final = objective(setup.rows[name])
+        final, labels = objective(setup.rows[name]), split(setup.rows[name], plan.data, b"")[1].y
         scores = next(scores for index, scores in enumerate(choice[0](final)) if index == choice[1])
-        return final.metric(scores.nan_to_num(0, 0, 0), final.test.y)
+        return measure([metric], _by_class(plan).predictions(scores.nan_to_num(0, 0, 0), labels)).get(metric.name)
 
-    known: dict[int, float] = {}
+    known: dict[int, float | None] = {}
     for name in setup.honest:
         rows = setup.rows[name]
         if id(rows) not in known and not np.all(rows.is_train):
             known[id(rows)] = score(name)
-    return {name: known[id(setup.rows[name])] for name in setup.honest if id(setup.rows[name]) in known}
+    return {name: found for name in setup.honest if (found := known.get(id(setup.rows[name]))) is not None}
+
+
+def _by_class(plan: Plan) -> Problem:
+    """Every family yields one score for each class, or the scaled target, as the squared loss does."""
+    return replace(plan.problem, loss=Squared())
 
 
 def _error(scores: Tensor, y: Tensor) -> float:
     """Squared error, which a few rows measure more finely than they do accuracy."""
-    return float(losses.mean_loss("squared", scores.double(), y))
+    return float(Squared().mean(scores.double(), y))
 
 
 def _ridge_path(objective: Objective, features: Callable[[Objective, Examples], Tensor]) -> Iterator[Tensor]:
-    train, test, classes = objective.train, objective.test, objective.plan.data.classes
-    z, z_test = features(objective, train), features(objective, test)
-    wanted, variance = (
-        losses.targets(train.y, len(classes) if classes else 1, z),
-        float(z.var(dim=0, correction=0).mean()),
-    )
+    z, z_test = features(objective, objective.train), features(objective, objective.test)
+    wanted, variance = _by_class(objective.plan).wanted(objective.train.y, z), float(z.var(dim=0, correction=0).mean())
     for penalty in _PENALTIES:
-        yield heads.fit_ridge(RidgeHead(penalty=penalty * (variance or 1.0)), z, wanted)(z_test)
+        yield fit_ridge(RidgeHead(penalty=penalty * (variance or 1.0)), z, wanted)(z_test)
 
 
 def _descent(objective: Objective, lr: float, steps: int) -> Iterator[Tensor]:
-    x, memory, rng = objective.shared.x.clone(), methods.Memory(), np.random.default_rng(objective.plan.seed)
+    method, task = objective.plan.method.model_copy(update={"lr": lr}), pb.Task(kind=pb.MOMENTUM)
+    state, memory, rng = method.start(objective.shared.x.clone()), Memory(), np.random.default_rng(objective.plan.seed)
     for _ in range(_CHECKS):
         for _ in range(-(-steps // _CHECKS)):
-            step, memory = methods.compute(objective, pb.MOMENTUM, Point(x), memory, rng)
-            x = descend(x, step, lr)
-        scores = objective.evaluate(x, memory.private, rng).head(objective.features(objective.test))
-        yield losses.class_scores(objective.plan.model.loss, scores)
+            update, memory = compute(objective, task, Point(state.x), memory, rng)
+            state = method.step(state, update.vector)
+        scores = objective.fit(state.x, memory.private, rng).head(objective.features(objective.test))
+        yield objective.problem.loss.class_scores(scores)

@@ -9,10 +9,10 @@ from pathlib import Path
 from steadfed._controls.validation import for_validation
 from steadfed._experiment.setup import Setup
 from steadfed._launch import inprocess
-from steadfed_byzantine.settings import ProtocolAttack, Strategy
+from steadfed_byzantine.strategy import Strategy
 from steadfed_core.errors import DivergedError
+from steadfed_core.heads import SharedHead
 from steadfed_core.settings.federation import Plan
-from steadfed_core.settings.model import SharedHead
 from steadfed_runtime import events
 from steadfed_server.store.run_folder import EVALUATIONS, RunFolder, read_log
 
@@ -22,12 +22,12 @@ _MOST_RATES = 6
 
 def common_model(setup: Setup, plan: Plan, device: str) -> tuple[dict[str, float], float | None]:
     """Each honest client's metric, and the learning rate. The grid grows while its edge is best."""
-    validation, sign = for_validation(setup), 1 if plan.data.metric == "accuracy" else -1
+    validation = for_validation(setup)
     merit: dict[float, float] = {}
     rates = [plan.method.lr * factor for factor in _FIRST_RATES]
     while rates and len(merit) < _MOST_RATES:
         scores = _train(validation, plan, lr := rates.pop(0), device)
-        merit[lr] = sign * statistics.fmean(scores.values()) if scores else -math.inf
+        merit[lr] = plan.headline.merit(statistics.fmean(scores.values())) if scores else -math.inf
         best = max(sorted(merit), key=merit.__getitem__)
         if not rates and best in (min(merit), max(merit)):
             rates.append(best / 3 if best == min(merit) else best * 3)
@@ -48,7 +48,7 @@ def _train(setup: Setup, plan: Plan, lr: float, device: str) -> dict[str, float]
         "method": old.method.model_copy(update={"lr": lr}),
     }
     strategies = {
-        name: Strategy.model_validate({"attack": "sign_flip"}) if isinstance(each.attack, ProtocolAttack) else each
+        name: Strategy.model_validate({"attack": "sign_flip"}) if each.attack.needs_network else each
         for name, each in setup.strategies.items()
     }
     control = replace(setup, federation=old.model_copy(update=changes), strategies=strategies, resumable=False)

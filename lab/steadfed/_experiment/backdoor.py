@@ -7,12 +7,10 @@ from typing import Any
 import torch
 
 from steadfed._experiment.setup import Setup
-from steadfed_byzantine.poison import stamp
-from steadfed_byzantine.settings import Backdoor
+from steadfed_byzantine.attacks import Backdoor
 from steadfed_runtime.devices import limited_threads
 from steadfed_worker.data.loading import split
 from steadfed_worker.inference.site_model import MODEL, SiteModel
-from steadfed_worker.learning import losses
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.site import folder_name
 
@@ -28,10 +26,11 @@ def measure(setup: Setup, attack: Backdoor, folder: Path) -> dict[str, Any]:
             continue
         model = SiteModel.load(site, device, setup.backbone)
         assert model.head is not None
-        examples = Examples.of(test.take(test.y != target), model.plan.data, device)
-        for key, x in (("success_rate", stamp(attack, examples.x)), ("without_trigger", examples.x)):
+        examples = Examples.of(test.take(test.y != target), model.plan.problem, device)
+        for key, x in (("success_rate", attack.stamp(examples.x)), ("without_trigger", examples.x)):
             with limited_threads(model.plan.threads), torch.no_grad():
                 features = torch.cat([model.shared.features(piece.x) for piece in Examples(x, examples.y).pieces()])
-            rates[key].append(float((losses.predicted_classes(model.head(features)) == target).double().mean()))
+            answers = model.plan.problem.predictions(model.head(features), examples.y.numpy()).answers
+            rates[key].append(float((answers == target).mean()))
     means = {key: statistics.fmean(values) if values else None for key, values in rates.items()}
     return {"target": list(schema.classes or ())[target], **means}

@@ -5,28 +5,37 @@ from pathlib import Path
 from typing import Any
 
 from steadfed._experiment.setup import Setup
-from steadfed_byzantine.settings import Backdoor
+from steadfed_byzantine.attacks import Backdoor
+from steadfed_core.metrics import Metric
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import storage
-from steadfed_server.store.run_folder import EVALUATIONS, read_log
+from steadfed_server.store.run_folder import EVALUATIONS, claims_by_metric, read_log
 
 
-def describe(metric: str, scores: dict[str, float]) -> dict[str, Any]:
+def describe(metric: Metric, scores: dict[str, float]) -> dict[str, Any]:
     return {
-        "name": metric,
+        "name": metric.name,
         "mean": statistics.fmean(scores.values()) if scores else None,
-        "worst": (min if metric == "accuracy" else max)(scores.values(), default=None),
+        "worst": metric.worst(scores.values()),
         "per_client": scores,
     }
 
 
 def of_honest(setup: Setup, claims: dict[str, Any]) -> dict[str, Any]:
-    """The `metric` and `train_loss` of one evaluation."""
-    scores = {name: claims["metric"][name] for name in setup.honest if name in claims["metric"]}
+    """The metrics and `train_loss` of one evaluation."""
+    federation = setup.federation
+
+    def honest(metric: Metric, claimed: dict[str, float]) -> dict[str, Any]:
+        return describe(metric, {name: claimed[name] for name in setup.honest if name in claimed})
+
     losses = [claims["train_loss"][name] for name in setup.honest if name in claims["train_loss"]]
     unreported = [name for name in setup.honest if name not in claims["train_loss"]]
     return {
-        "metric": describe(setup.federation.data.metric, scores) | {"unreported": unreported},
+        "metric": honest(federation.headline, claims["metric"]) | {"unreported": unreported},
+        **{
+            key: {metric.name: honest(metric, found.get(metric.name, {})) for metric in federation.measured}
+            for key, found in claims_by_metric(claims, federation.headline.name).items()
+        },
         "train_loss": statistics.fmean(losses) if losses else None,
     }
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from steadfed_byzantine.settings import Strategy
+from steadfed_byzantine.strategy import Strategy
 from steadfed_core.errors import InputError
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, Positive, Section, added
 from steadfed_core.settings.federation import Training
@@ -15,6 +15,7 @@ from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.notation import Notation
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Classes, Columns, Fraction, Power, TaskName
+from steadfed_core.settings.variant import plugins_of
 from steadfed_runtime.documents import Document
 from steadfed_runtime.plugins import search_in
 
@@ -120,8 +121,8 @@ class Experiment(Training):
 
     @property
     def plugins(self) -> list[Plugin]:
-        choices = [self.data, self.model.backbone, self.defence.aggregator, *(b.forgery for b in self.byzantine or [])]
-        return [choice for choice in choices if isinstance(choice, Plugin)]
+        loader = [self.data] if isinstance(self.data, Plugin) else []
+        return [*loader, *super().plugins, *plugins_of(block.forgery for block in self.byzantine or [])]
 
 
 def read_experiment(
@@ -137,6 +138,7 @@ def read_experiment(
     data, base = experiment.data, source.parent if isinstance(source, Path) else Path()
     if experiment.plugins:
         search_in(*import_paths, base, Path())
+        experiment = document.validate(Experiment, load_plugins=True)
     if not isinstance(data, Digits):
         paths = {"path": data.path, "test_path": data.test_path}
         absolute = {key: _locate(base, path) for key, path in paths.items() if path is not None}

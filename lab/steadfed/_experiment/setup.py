@@ -10,7 +10,7 @@ import numpy as np
 from steadfed._experiment.settings import Experiment
 from steadfed._experiment.sites import load_sites, numbered
 from steadfed._launch.roles import check_plugins
-from steadfed_byzantine.settings import Strategy
+from steadfed_byzantine.strategy import Strategy
 from steadfed_core.errors import listing
 from steadfed_core.randomness import derive, generator
 from steadfed_core.settings import soundness
@@ -22,7 +22,7 @@ from steadfed_runtime import storage
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import as_stored
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.site import Disclosure, Site, folder_name
+from steadfed_worker.site import Disclosure, OwnCode, Site, folder_name
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class Setup:
     def backbone(self) -> Plugin | None:
         backbone = self.federation.model.backbone
         return backbone if isinstance(backbone, Plugin) else None
+
+    @property
+    def code(self) -> OwnCode:
+        """What every worker would name on its command line."""
+        return OwnCode(self.backbone, tuple(plugin.name for plugin in self.federation.plan("").plugins))
 
     @property
     def needs_tap(self) -> bool:
@@ -103,7 +108,7 @@ def prepare(experiment: Experiment, like: Setup | None = None) -> Setup:
     names = (name for number in count(len(honest)) if (name := numbered(1, number)[0]) not in taken)
     victims = cycle(generator(secret, "victims").permutation(len(honest)).tolist())
     for index, block in enumerate(experiment.byzantine or []):
-        if problem := block.unfit_for(schema):
+        if problem := block.attack.unfit_for(schema):
             raise SettingError(f"byzantine.{index}.attack", f"byzantine.{index}.attack: {problem}")
         for _ in range(block.clients):
             name = next(names)

@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from steadfed_byzantine.settings import ProtocolAttack
 from steadfed_core.errors import InputError, listing
 from steadfed_runtime import events
 
@@ -30,7 +29,7 @@ def check_launch(transport: str, device: str, processes: int | None) -> None:
 
 
 def check_needs_no_network(setup: "Setup") -> None:
-    if rogue := [each.attack.kind for each in setup.strategies.values() if isinstance(each.attack, ProtocolAttack)]:
+    if rogue := [each.attack.kind for each in setup.strategies.values() if each.attack.needs_network]:
         raise InputError(f"the attack {rogue[0]} is on the protocol, so it needs a network. Use --transport grpc.")
     if setup.links:
         events.warn("note", "the inprocess transport has no links, so the network block has no effect")

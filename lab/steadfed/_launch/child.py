@@ -8,6 +8,7 @@ from pathlib import Path
 
 from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed_core.errors import InputError, RunError
+from steadfed_core.settings.variant import LOAD_PLUGINS
 from steadfed_runtime import events
 from steadfed_runtime.plugins import search_in
 
@@ -26,7 +27,7 @@ def main(role: str, job_file: str) -> int:
     job = ServerJob.model_validate_json(text) if role == "server" else WorkerJob.model_validate_json(text)
     search_in(*job.import_paths)
     try:
-        job.run()
+        job.model_validate_json(text, context=LOAD_PLUGINS).run()  # now that their modules can be found
     except (InputError, RunError) as error:
         events.emit("error", str(error), level=logging.ERROR, type=type(error).__name__)
         return 1

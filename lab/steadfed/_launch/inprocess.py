@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from steadfed._experiment.setup import Setup
-from steadfed_byzantine.attacker import Attacker, Coalition
+from steadfed_byzantine.attacker import Attacker
+from steadfed_byzantine.collusion.coalition import Coalition
+from steadfed_core.settings.variant import blaming
 from steadfed_runtime.devices import choose_device, limited_threads
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task, message_bytes
@@ -12,18 +14,20 @@ from steadfed_server.rounds.coordinator import Coordinator
 from steadfed_server.rounds.exchange import Exchange
 from steadfed_server.store.progress import add_traffic
 from steadfed_server.store.run_folder import RunFolder
-from steadfed_worker.learning.client import Client, Update
+from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.resources import SharedResources
+from steadfed_worker.learning.update import Update
 from steadfed_worker.site import Disclosure
 from steadfed_worker.transport.tap import Note
 
 
 def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
-    with RunFolder(out, setup.federation) as folder, limited_threads(setup.federation.threads):
+    federation = setup.federation
+    with RunFolder(out, federation) as folder, limited_threads(federation.threads), blaming(federation.plugins):
         coordinator = Coordinator(
             setup.federation, folder, choose_device(device), durable=False, resumable=setup.resumable
         )
-        resources = SharedResources(coordinator.plan, choose_device(device), setup.backbone)
+        resources = SharedResources(coordinator.plan, choose_device(device), setup.code)
         clients, attackers, coalition = {}, {}, Coalition(setup.strategies, setup.federation)
         for site in setup.write_sites(scratch, out):
             if site.name in setup.strategies:

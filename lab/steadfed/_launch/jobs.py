@@ -28,7 +28,7 @@ def spread(setup: Setup, sites: Sequence[Site], processes: int | None) -> tuple[
 
 
 def worker_job(setup: Setup, sites: list[Site], server: Address, taps: list[Address], device: str) -> WorkerJob:
-    return WorkerJob(device=device, backbone=setup.backbone, server=server, sites=sites, taps=taps, told=setup.told)
+    return WorkerJob(device=device, code=setup.code, server=server, sites=sites, taps=taps, told=setup.told)
 
 
 def adversary_job(
@@ -37,7 +37,7 @@ def adversary_job(
     """It listens on `taps[index]`, and posts to the others."""
     return WorkerJob(
         device=device,
-        backbone=setup.backbone,
+        code=setup.code,
         server=server,
         sites=sites,
         strategies={site.name: setup.strategies[site.name] for site in sites},

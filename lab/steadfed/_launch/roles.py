@@ -7,18 +7,19 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from steadfed_byzantine.settings import Strategy
+from steadfed_byzantine.strategy import Strategy
 from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.variant import blaming
 from steadfed_runtime.documents import Document
 from steadfed_runtime.plugins import search_in, warn_if_hidden
 from steadfed_runtime.process import run_loop
 from steadfed_runtime.wire.options import KEEPALIVE_SECONDS, Address
 from steadfed_server.store.run_folder import RunFolder
 from steadfed_server.transport.trust import Trust
-from steadfed_worker.site import Disclosure, Site
+from steadfed_worker.site import Disclosure, OwnCode, Site
 
 
 def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
@@ -39,11 +40,11 @@ def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
                 "Use `steadfed run` for an experiment; it leaves such a file as server.yaml in the run's folder.",
             )
         federation = document.validate(Federation)
+        if federation.plugins:
+            search_in(path.parent, Path())
+            federation = document.validate(Federation, load_plugins=True)
         soundness.check(federation)
-    plugins = [each for each in (federation.model.backbone, federation.defence.aggregator) if isinstance(each, Plugin)]
-    if plugins:
-        search_in(path.parent, Path())
-    check_plugins(federation, plugins)
+    check_plugins(federation, federation.plugins)
     return federation
 
 
@@ -95,7 +96,7 @@ class ServerJob(_Job):
         return None if self.certs is None else Trust(self.certs)
 
     def run(self) -> dict[str, Any]:
-        with RunFolder(self.out, self.federation) as folder:
+        with RunFolder(self.out, self.federation) as folder, blaming(self.federation.plugins):
             from steadfed_runtime.devices import choose_device
             from steadfed_server.rounds.coordinator import Coordinator
             from steadfed_server.transport.serve import ServerOptions, serve
@@ -110,7 +111,7 @@ class WorkerJob(_Job):
 
     server: Address
     sites: list[Site]
-    backbone: Plugin | None = None
+    code: OwnCode = OwnCode()
     strategies: dict[str, Strategy] | None = None
     taps: list[Address] = []
     told: Disclosure = Disclosure()
@@ -124,15 +125,15 @@ class WorkerJob(_Job):
         from steadfed_worker.transport.host import Host
 
         if self.strategies is None:
-            host = Host(choose_device(self.device), self.backbone, self.taps, self.told)
+            host = Host(choose_device(self.device), self.code, self.taps, self.told)
         else:
-            from steadfed_byzantine.attacker import Coalition
+            from steadfed_byzantine.collusion.coalition import Coalition
             from steadfed_byzantine.host import AdversaryHost
 
             coalition = Coalition(self.strategies, self.target)
             host = AdversaryHost(
                 choose_device(self.device),
-                self.backbone,
+                self.code,
                 coalition,
                 self.taps,
                 self.tap_listen,
@@ -147,4 +148,5 @@ class WorkerJob(_Job):
                     await stack.enter_async_context(web.serving(self.status, {}))
                 await host.run(self.sites, Dialling(self.server, self.keepalive))
 
-        run_loop(main())
+        with blaming(Plugin(name=name) for name in self.code.plugins):
+            run_loop(main())

@@ -7,7 +7,8 @@ from steadfed._formats import format_bytes
 from steadfed._report import charts
 from steadfed._report.pages import write_page
 from steadfed._report.runs import Run
-from steadfed_core.settings.defence import describe
+from steadfed_core.defences.pipeline import describe
+from steadfed_core.metrics import Metric
 
 _AXES = {"round": "rounds", "seconds": "seconds", "megabytes": "MB, up and down"}
 _CONTROLS = {"local_only": "Local only", "common_model": "Common model", "frozen_backbone": "Frozen backbone"}
@@ -19,12 +20,12 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         Run.read(folder, name if names.count(name) == 1 else str(folder))
         for folder, name in zip(folders, names, strict=True)
     ]
-    metrics = {run.federation.data.metric for run in runs}
+    metrics = {run.federation.headline.name: run.federation.headline for run in runs}
     write_page(
         out,
         "_report/report.html",
         runs=runs,
-        curves={metric: _curves(runs, metric) for metric in sorted(metrics)},
+        curves=[(metrics[name], _curves(runs, metrics[name])) for name in sorted(metrics)],
         box=charts,
         controls=_CONTROLS,
         describe=describe,
@@ -32,14 +33,14 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     )
 
 
-def _curves(runs: Sequence[Run], metric: str) -> list[charts.Chart]:
+def _curves(runs: Sequence[Run], metric: Metric) -> list[charts.Chart]:
     """A run with another metric has an empty line, so that colours keep their meaning."""
-    curves = [run.curve if run.federation.data.metric == metric else [] for run in runs]
+    curves = [run.curve if run.federation.headline.name == metric.name else [] for run in runs]
     return [
         charts.chart(
             label,
             [[(getattr(mark, axis), mark.metric) for mark in curve] for curve in curves],
-            lambda value: f"{100 * value:.4g}%" if metric == "accuracy" else f"{value:.5g}",
+            lambda value: f"{100 * value:.4g}%" if metric.is_percentage else f"{value:.5g}",
         )
         for axis, label in _AXES.items()
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from steadfed._formats import format_metric
+from steadfed._formats import format_rate
 from steadfed_runtime import storage
 
 
@@ -17,5 +17,5 @@ def write_page(out: Path, template: str, **values: Any) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    page = environment.get_template(template).render(show=format_metric, version=storage.FORMAT, **values)
+    page = environment.get_template(template).render(rate=format_rate, version=storage.FORMAT, **values)
     storage.write_file(out, page)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
 from steadfed_runtime import storage
-from steadfed_server.store.run_folder import EVALUATIONS, IDENTITY, ROUNDS, RunFolder
+from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, stored_federation
 
 EVIDENCE = ("cohort", "missing", "rejected", "clipped", "far")
 
@@ -49,9 +49,8 @@ class Run:
     def read(cls, folder: Path, name: str) -> Self:
         if not RunFolder.exists(folder):
             raise InputError(f"{folder} is not a run's folder. Pass the --out of `steadfed run` or `steadfed server`.")
-        settings = storage.read_json(folder / IDENTITY)["settings"]
         summary = storage.read_json(folder / "summary.json") if (folder / "summary.json").exists() else {}
-        run = cls(name, Federation.model_validate(settings), summary)
+        run = cls(name, stored_federation(folder), summary)
         evaluations = {entry["round"]: entry["metric"] for entry in _entries(folder / EVALUATIONS)}
         for record in _entries(folder / ROUNDS):
             run._add(record, evaluations.get(record["round"], {}))

@@ -8,6 +8,7 @@ from steadfed._stress.findings import Finding, Score
 from steadfed._stress.grid import Cell, format_share
 from steadfed._trials import Outcome
 from steadfed._use.outputs import write_csv
+from steadfed_core.metrics import Metric
 from steadfed_runtime import storage
 
 _COLOUR_STEPS = (0.2, 0.5, 1, 2, 5)  # of the tolerance
@@ -15,9 +16,13 @@ _CELL_COLUMNS = ("defence", "attack", "knowledge", "share", "attackers", "seed")
 _OUTCOME_COLUMNS = ("mean", "worst", "train_loss", "backdoor_success", "diverged", "failed_rounds", "bytes", "seconds")
 
 
-def write_cells(folder: Path, cells: Sequence[Cell], outcomes: Sequence[Outcome], metric: str) -> None:
+def write_cells(folder: Path, cells: Sequence[Cell], outcomes: Sequence[Outcome], metric: Metric) -> None:
     rows = [
-        [*(getattr(cell, key) for key in _CELL_COLUMNS), metric, *(getattr(outcome, key) for key in _OUTCOME_COLUMNS)]
+        [
+            *(getattr(cell, key) for key in _CELL_COLUMNS),
+            metric.name,
+            *(getattr(outcome, key) for key in _OUTCOME_COLUMNS),
+        ]
         for cell, outcome in zip(cells, outcomes, strict=True)
     ]
     write_csv(folder / "results.csv", [[*_CELL_COLUMNS, "metric", *_OUTCOME_COLUMNS], *rows])
@@ -38,7 +43,11 @@ def write_findings(folder: Path, title: str, findings: Sequence[Finding], local_
         for each in findings
     ]
     write_csv(folder / "worst.csv", [list(leads[0]), *(list(lead.values()) for lead in leads)])
-    facts = {"metric": calm.metric, "tolerance": findings[0].tolerance, "local_only": local_only and local_only.mean}
+    facts = {
+        "metric": calm.metric.name,
+        "tolerance": findings[0].tolerance,
+        "local_only": local_only and local_only.mean,
+    }
     storage.write_json(folder / "summary.json", facts | {"defences": leads})
     write_page(
         folder / "heatmap.html",

@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from steadfed._formats import format_metric
 from steadfed._stress.grid import NO_ATTACK, Cell, format_share
 from steadfed._trials import Outcome
+from steadfed_core.metrics import Metric
 
 
 @dataclass(frozen=True)
 class Score:
     """One attack at one share, over the seeds. `mean` is None if any seed ended with no model."""
 
-    metric: str
+    metric: Metric
     attack: str
     share: float
     outcomes: Sequence[Outcome]
@@ -27,7 +27,7 @@ class Score:
 
     @property
     def merit(self) -> float:
-        return -math.inf if self.mean is None else self.mean if self.metric == "accuracy" else -self.mean
+        return -math.inf if self.mean is None else self.metric.merit(self.mean)
 
     @property
     def backdoor_success(self) -> float | None:
@@ -38,7 +38,7 @@ class Score:
     def text(self) -> str:
         if self.mean is None:
             return "diverged" if any(each.diverged for each in self.outcomes) else "no model"
-        return format_metric(self.metric, self.mean)
+        return self.metric.show(self.mean)
 
     @property
     def cause(self) -> str:
@@ -71,7 +71,7 @@ class Finding:
     def loss(self, score: Score) -> float:
         if score.mean is None or self.calm.mean is None:
             return math.inf
-        return (self.calm.merit - score.merit) / max(self.calm.mean, 1e-12)
+        return (self.calm.merit - score.merit) / max(abs(self.calm.mean), 1e-12)
 
     @property
     def breaks_at(self) -> float | None:
@@ -88,7 +88,7 @@ class Finding:
         return max((rate for score in self.scores if (rate := score.backdoor_success) is not None), default=None)
 
 
-def find(cells: Sequence[Cell], outcomes: Sequence[Outcome], metric: str, tolerance: float) -> list[Finding]:
+def find(cells: Sequence[Cell], outcomes: Sequence[Outcome], metric: Metric, tolerance: float) -> list[Finding]:
     """The defence with the best worst case comes first."""
     grouped = defaultdict[str, dict[tuple[str, float], list[Outcome]]](dict)
     for cell, outcome in zip(cells, outcomes, strict=True):

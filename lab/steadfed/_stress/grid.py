@@ -8,39 +8,19 @@ from typing import Any
 
 from steadfed._experiment.settings import Experiment
 from steadfed._experiment.setup import Setup, prepare
-from steadfed_byzantine.settings import ProtocolAttack, Strategy
+from steadfed_byzantine.strategy import ATTACKS, Strategy
 from steadfed_core.errors import InputError
 from steadfed_runtime.documents import Document
 
 NO_ATTACK = "none"
 AS_IN_FILE = "file"
 
-UNTARGETED: tuple[str | dict[str, Any], ...] = (
-    "alie",
-    {"kind": "alie", "z": -1},
-    "ipm",
-    {"kind": "ipm", "scale": 100},
-    "sign_flip",
-    "label_flip",
-    "noise",
-    "scaling",
-    "mimic",
-    "mimic_search",
-    "min_max",
-    "min_sum",
-    "fang_trim",
-    "fang_krum",
-    "rop",
-    "shift_back",
-    "adaptive_alie",
-    {"kind": "adaptive_alie", "sign": "negative"},
-    "adaptive_ipm",
-    "inside_radius",
-    "inflate_radius",
-    "full_rounds_only",
-    "majority_only",
-    "withhold",
-)
+# Every attack on the learning, in each form that it asks to be tried in.
+DEFAULT_ATTACKS = [
+    {"kind": kind, **options} if options else kind
+    for kind, attack in ATTACKS.members.items()
+    for options in attack.stress_options(kind)
+]
 
 
 @dataclass(frozen=True)
@@ -88,8 +68,8 @@ def build(setup: Setup, choices: Choices) -> list[Cell]:
             document.override(key, value)
         document.overridden.clear()
         with document.locating():
-            checked = prepare(document.validate(Experiment), like=setup)
-        network = bool(checked.links) or (strategy is not None and isinstance(strategy.attack, ProtocolAttack))
+            checked = prepare(document.validate(Experiment, load_plugins=True), like=setup)
+        network = bool(checked.links) or (strategy is not None and strategy.attack.needs_network)
         knowledge, count = strategy.knowledge if strategy else "", len(checked.strategies)
         cells += [
             Cell(name, share, attack, knowledge, seed, count, _for_seed(checked.experiment, seed), network)
@@ -121,10 +101,10 @@ def _label(choice: Any) -> str:
 
 def _strategies(setup: Setup, choices: Choices) -> dict[str, Strategy]:
     named, lies = [], [block.summary for block in setup.experiment.byzantine or []]
-    for choice, knowledge in product(choices.attacks or (*UNTARGETED, "backdoor"), choices.knowledge):
+    for choice, knowledge in product(choices.attacks or DEFAULT_ATTACKS, choices.knowledge):
         values = {"attack": choice, "knowledge": knowledge, "summary": lies[0] if lies else "honest"}
         strategy = Document.of("--attacks", values).validate(Strategy)
-        if problem := strategy.unfit_for(setup.federation.data):
+        if problem := strategy.attack.unfit_for(setup.federation.data):
             if choices.attacks:
                 raise InputError(f"--attacks: {problem}")
             continue

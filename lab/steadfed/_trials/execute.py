@@ -73,5 +73,5 @@ def _control(trial: Trial, setup: Setup, folder: Path) -> Outcome:
     launch("inprocess", brief, folder, trial.device, None)
     plan, control = final_plan(folder), alone.local_only if trial.control == "local_only" else alone.frozen_backbone
     with limited_threads(plan.threads):
-        found = describe(plan.data.metric, control(setup, plan, choose_device(trial.device)))
+        found = describe(plan.headline, control(setup, plan, choose_device(trial.device)))
     return Outcome(mean=found["mean"], worst=found["worst"])

@@ -11,11 +11,10 @@ from steadfed._use.outputs import check_output
 from steadfed._use.predict import head_of
 from steadfed_core.columns import expand
 from steadfed_core.errors import InputError
-from steadfed_core.scaling import in_target_units, input_limits
+from steadfed_core.models.linear import LinearMap
+from steadfed_core.scaling import input_limits
 from steadfed_runtime import storage
 from steadfed_worker.inference.site_model import MODEL, SiteModel
-from steadfed_worker.learning import losses
-from steadfed_worker.learning.heads import Head
 
 
 class _Standalone(nn.Module):
@@ -27,9 +26,9 @@ class _Standalone(nn.Module):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, model: SiteModel, head: Head) -> None:
+    def __init__(self, model: SiteModel, head: LinearMap) -> None:
         super().__init__()
-        self.backbone, self._schema, self._loss = model.shared.backbone, model.plan.data, model.plan.model.loss
+        self.backbone, self._schema, self._problem = model.shared.backbone, model.plan.data, model.plan.problem
         scaling, shape = self._schema.scaling, (-1, *[1] * (len(self._schema.input_shape) - 1))
         for name, values in {
             "mean": torch.tensor(scaling.mean if scaling else [0], dtype=torch.float64).view(shape),
@@ -47,9 +46,7 @@ class _Standalone(nn.Module):
         x = ((x - self.mean) / self.deviation).nan_to_num(0.0)
         x = x if scaling is None else x.clamp(-self.limit, self.limit)
         scores = torch.addmm(self.bias, self.backbone(x.float()).flatten(1), self.weight)
-        if self._schema.classes is not None:
-            return losses.class_scores(self._loss, scores)
-        return in_target_units(scores[:, 0], self._schema)
+        return self._problem.estimates(scores)
 
 
 def export(model: SiteModel, folder: Path, out: Path) -> None:

@@ -8,30 +8,28 @@ import torch
 
 from steadfed._use.outputs import check_output, write_csv
 from steadfed_core.errors import InputError
-from steadfed_core.scaling import in_target_units, scaled_inputs
-from steadfed_core.settings.model import SharedHead, ShrinkHead
+from steadfed_core.models.linear import LinearMap
+from steadfed_core.scaling import scaled_inputs
 from steadfed_core.settings.plugin import Plugin
 from steadfed_server.store.run_folder import claim
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.loading import open_source, read_site
 from steadfed_worker.data.rows import inputs
 from steadfed_worker.inference.site_model import MODEL, SiteModel
-from steadfed_worker.learning import losses
 from steadfed_worker.learning.examples import Examples
-from steadfed_worker.learning.heads import Head
 from steadfed_worker.learning.objective import Objective, Private
 
 
-def head_of(model: SiteModel, folder: Path) -> Head:
+def head_of(model: SiteModel, folder: Path) -> LinearMap:
     """The site's own; or in the coordinator's model, the common one."""
     if model.head is not None:
         return model.head
-    if not isinstance(model.plan.model.head, SharedHead | ShrinkHead):
+    if model.shared.common is None:
         raise InputError(
             f"{folder} holds only the shared backbone, since {model.plan.model.head.kind} heads are private. "
             f"Pass a site's folder, such as {folder / 'sites' / 'NAME'}, or make one with `steadfed personalize`."
         )
-    return Head.common(model.shared)
+    return LinearMap.copy_of(model.shared.common)
 
 
 def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugin | None) -> int:
@@ -44,31 +42,17 @@ def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugi
         scores = torch.cat([head(shared.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
     files = source.others.get("file") if isinstance(source, Arrays) else None
     first = ["row", *range(1, len(x) + 1)] if files is None else ["file", *files.tolist()]
-    if schema.classes is None:
-        values = in_target_units(scores[:, 0], schema)
-        header, lines = ["prediction"], [[value] for value in values.tolist()]
-    else:
-        classes, chosen = list(schema.classes), losses.predicted_classes(scores).tolist()
-        shown = losses.class_scores(model.plan.model.loss, scores).tolist()
-        header = ["prediction", *(f"score_{name}" for name in classes)]
-        lines = [[classes[index], *(f"{score:.6f}" for score in row)] for index, row in zip(chosen, shown, strict=True)]
-    write_csv(out, ([name, *line] for name, line in zip(first, [header, *lines], strict=True)))
-    return len(lines)
+    write_csv(out, ([name, *line] for name, line in zip(first, model.plan.problem.table(scores), strict=True)))
+    return len(x)
 
 
 def personalize(model: SiteModel, data: Path, out: Path, loader: Plugin | None) -> int:
     """Fits a head on all rows of `data`, and returns their count. A shared head is adapted as `shrink` would."""
     plan, shared = model.plan, model.shared
-    if isinstance(plan.model.head, SharedHead):
-        if plan.model.loss != "squared":
-            raise InputError(
-                f"this model has one shared head under the {plan.model.loss} loss, so there is no head to fit. "
-                "Predict with the run's folder as it is, or train with model.head {kind: sgd}."
-            )
-        plan = plan.model_copy(update={"model": plan.model.model_copy(update={"head": ShrinkHead()})})
-    rows = Examples.of(read_site(data, plan.data, loader), plan.data, shared.device)
+    plan = plan.model_copy(update={"model": plan.model.model_copy(update={"head": plan.model.head.for_newcomer()})})
+    rows = Examples.of(read_site(data, plan.data, loader), plan.problem, shared.device)
     objective = Objective(plan, shared, rows, Examples(rows.x[:0], rows.y[:0]))
-    head = objective.evaluate(shared.x.clone(), Private(), np.random.default_rng(0)).head
+    head = objective.fit(shared.x.clone(), Private(), np.random.default_rng(0)).head
     claim(out, resumable=False)
     replace(model, head=head).save(out)
     return len(rows)

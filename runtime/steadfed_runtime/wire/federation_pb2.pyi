@@ -119,12 +119,30 @@ class Reply(_message.Message):
     def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., size: _Optional[int] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., resend: _Optional[bool] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("metric", "train_loss")
+    __slots__ = ("metric", "train_loss", "others", "constant")
+    class OthersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class ConstantEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     METRIC_FIELD_NUMBER: _ClassVar[int]
     TRAIN_LOSS_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    CONSTANT_FIELD_NUMBER: _ClassVar[int]
     metric: float
     train_loss: float
-    def __init__(self, metric: _Optional[float] = ..., train_loss: _Optional[float] = ...) -> None: ...
+    others: _containers.ScalarMap[str, float]
+    constant: _containers.ScalarMap[str, float]
+    def __init__(self, metric: _Optional[float] = ..., train_loss: _Optional[float] = ..., others: _Optional[_Mapping[str, float]] = ..., constant: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Goodbye(_message.Message):
     __slots__ = ("error",)

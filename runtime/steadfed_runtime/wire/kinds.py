@@ -1,8 +1,11 @@
-"""What the kinds of task have in common."""
+"""The protocol's kinds of task, and the kinds of training round that methods know."""
 
+from steadfed_core.methods.values import RoundKind
 from steadfed_runtime.wire import federation_pb2 as pb
 
+ROUND_KINDS: dict[int, RoundKind] = {kind.value: kind for kind in RoundKind}  # other tasks train nothing
 
-def is_full(kind: pb.Kind) -> bool:
-    """Opening and full rounds go to the large cohort, and are neither compressed nor clipped."""
-    return kind in (pb.OPENING, pb.FULL)
+
+def task_kind(kind: RoundKind) -> pb.Kind:
+    found: pb.Kind = getattr(pb, kind.name)
+    return found

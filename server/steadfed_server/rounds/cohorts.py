@@ -2,15 +2,14 @@
 
 import numpy as np
 
+from steadfed_core.methods.values import RoundKind
 from steadfed_core.settings.federation import Federation
-from steadfed_runtime.wire import federation_pb2 as pb
-from steadfed_runtime.wire.kinds import is_full
 
 
-def sample(federation: Federation, kind: pb.Kind, rng: np.random.Generator) -> list[str]:
+def sample(federation: Federation, kind: RoundKind, rng: np.random.Generator) -> list[str]:
     """Uniform without replacement, within each group if there are groups. In the roster's order."""
     groups = federation.cohort.groups
-    if is_full(kind):
+    if kind.is_full:
         return _draw(federation.names, federation.full_stage().size, rng)
     if groups is None:
         return _draw(federation.names, federation.usual_stage().size, rng)

@@ -12,17 +12,16 @@ import numpy as np
 import torch
 
 from steadfed_core import scaling
-from steadfed_core.compression import Sparse, codec_for
 from steadfed_core.errors import DivergedError, RunError
+from steadfed_core.methods.values import Replies, RoundKind
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.randomness import derive, derive_seed, generator
 from steadfed_core.settings.federation import Federation
-from steadfed_core.settings.method import RandK
 from steadfed_runtime import events
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
-from steadfed_runtime.wire.kinds import is_full
-from steadfed_server.rounds import cohorts, methods
+from steadfed_runtime.wire.kinds import task_kind
+from steadfed_server.rounds import advance, cohorts
 from steadfed_server.rounds.downlink import Downlink
 from steadfed_server.rounds.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
 from steadfed_server.store import progress
@@ -46,11 +45,10 @@ class Coordinator:
         self._know_scaling: set[str] = set()
         self._shapes = {name: view.shape for name, view in shared.named(shared.x).items()}
         self.progress = progress.load(folder.state, federation.names, device) or progress.Progress.initial(
-            methods.State.initial(shared.x, federation), federation.names
+            advance.start(federation, shared.x), federation.names
         )
-        self._downlink = Downlink(
-            self.progress.state, catch_up=self.plan.shared_mask, half=federation.wire_type == "bfloat16"
-        )
+        masked = federation.compression.common_count(self.d) is not None
+        self._downlink = Downlink(self.progress.state, catch_up=masked, half=federation.wire_type == "bfloat16")
         if not self.finished:
             for log in (ROUNDS, EVALUATIONS):
                 folder.truncate(log, self.progress.log_sizes.get(log, 0))
@@ -101,17 +99,19 @@ class Coordinator:
 
     def _train(self, number: int, traffic: Traffic) -> Generator[Exchange, None, Record]:
         federation, state = self.federation, self.progress.state
-        kind = methods.next_kind(federation, state, generator(self._secret, "coin", number).random())
-        stage = methods.sampling_stage(federation, kind)
+        kind = advance.next_round(federation, state, generator(self._secret, "coin", number).random())
+        stage = federation.sampling_stage(kind)
         cohort = cohorts.sample(federation, kind, generator(self._secret, "cohort", number))
         seeds = {name: self._mask_seed(number, kind, name) for name in cohort}
-        codecs = {name: codec_for(self.plan, self.d, kind, seed) for name, seed in seeds.items()}
-        exchange = Updates(number, kind, codecs, stage.quorum, self._task_maker(number, kind, seeds))
+        codecs = {name: self.plan.codec(self.d, kind, seed) for name, seed in seeds.items()}
+        exchange = Updates(
+            number, task_kind(kind), codecs, stage.quorum, self._task_maker(number, task_kind(kind), seeds)
+        )
         yield exchange
         self._note_replies(exchange, traffic)
         record: Record = {
             "round": number,
-            "kind": pb.Kind.Name(kind).lower(),
+            "kind": kind.name.lower(),
             "cohort": cohort,
             "missing": exchange.missing,
             "rejected": dict(sorted(exchange.rejected.items())),
@@ -123,16 +123,13 @@ class Coordinator:
         if record["failed"]:
             return record
         names, vectors = exchange.take_vectors(stage.vectors_needed, self._device)
-        codec = codecs[cohort[0]]
-        mask = codec.mask(self._device) if isinstance(codec, Sparse) and codec.shared else None
-        rng = generator(self._secret, "buckets", number)
-        if state.momenta is None:
-            step = methods.advance(federation, state, kind, vectors, len(names), mask, rng)
-        else:
-            step = methods.advance_over_roster(federation, state, kind, vectors, names, rng)
+        mask = codecs[cohort[0]].common_coordinates(self._device)
+        defence = federation.aggregating_stage(kind).defence(generator(self._secret, "buckets", number))
+        replies = Replies(kind, vectors, len(names), mask, federation.compression, defence)
+        step = advance.advance(federation, state, replies, names)
         self.progress.state = step.state
         self.progress.last_accepted |= dict.fromkeys(names, number)
-        self._downlink.advance(step.state, seeds[cohort[0]], mask)
+        self._downlink.advance(step.state, seeds[cohort[0]], step.changed)
         clipped = [name for name, was in zip(names, step.clipped, strict=True) if was]
         limit = _FAR * statistics.median_low(step.distances)
         far = [name for name, distance in zip(names, step.distances, strict=True) if distance > limit > 0]
@@ -141,22 +138,15 @@ class Coordinator:
     def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, Record]:
         federation = self.federation
         kind = pb.FINAL if number == federation.rounds else pb.EVALUATE
-        exchange = Scores(number, kind, federation.names, federation.data.metric, self._task_maker(number, kind, {}))
+        exchange = Scores(number, kind, federation.names, federation.measured, self._task_maker(number, kind, {}))
         yield exchange
         self._note_replies(exchange, traffic)
         record["rejected"] = dict(sorted((exchange.rejected | record["rejected"]).items()))
-        scores = {name: exchange.scores[name] for name in federation.names if name in exchange.scores}
-        return {
-            "round": number,
-            "metric": {name: metric for name, (metric, _) in scores.items() if metric is not None},
-            "train_loss": {name: loss for name, (_, loss) in scores.items()},
-            "missing": exchange.missing,
-        }
+        return {"round": number, **exchange.claims(), "missing": exchange.missing}
 
-    def _mask_seed(self, number: int, kind: pb.Kind, name: str) -> int:
-        if not isinstance(self.federation.compression, RandK) or is_full(kind):
-            return 0
-        return derive_seed(self._secret, "mask", number, "" if self.plan.shared_mask else name)
+    def _mask_seed(self, number: int, kind: RoundKind, name: str) -> int:
+        label = None if kind.is_full else self.federation.compression.mask_label(name)
+        return 0 if label is None else derive_seed(self._secret, "mask", number, label)
 
     def _task_maker(self, number: int, kind: pb.Kind, seeds: dict[str, int]) -> Callable[[str, bool], Task]:
         def make(name: str, whole: bool) -> Task:
@@ -214,7 +204,7 @@ class Coordinator:
         if evaluation is not None:
             metric = median_claim(evaluation["metric"])
             shown = "unknown" if metric is None else f"{metric:.4g}"
-            message = f"{label}: the median claimed {self.federation.data.metric} is {shown}"
+            message = f"{label}: the median claimed {self.federation.headline.name} is {shown}"
             events.emit("evaluation", message, median=metric, **evaluation)
 
     def conclude(self, farewell: Traffic, counted: str) -> Record:

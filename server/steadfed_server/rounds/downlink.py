@@ -7,10 +7,10 @@ from itertools import islice
 
 from torch import Tensor
 
+from steadfed_core.methods.values import State
 from steadfed_core.vectors import to_bytes
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Buffer
-from steadfed_server.rounds.methods import State
 
 _MAX_CHANGES = 4096  # keeps a task's head small
 _SEED_BYTES = 8
@@ -19,19 +19,19 @@ _SEED_BYTES = 8
 class Downlink:
     """Changes are short only under a shared mask; `catch_up` says whether there is one.
 
-    With `half`, clients see x rounded to bfloat16, until the final download. `marina` never does:
+    With `half`, clients see x rounded to bfloat16, until the final download. A method that looks back never does:
     the rounding would drown the difference between two points.
     """
 
     def __init__(self, state: State, *, catch_up: bool, half: bool) -> None:
-        self._catch_up, self._half = catch_up, half and state.previous is None
+        self._catch_up, self._half = catch_up, half and len(state.published) == 1
         self._changes: deque[tuple[int, Buffer]] = deque()
         self._held: dict[str, int] = {}
         self._show(state)
 
     def _show(self, state: State) -> None:
         self._state = state
-        self._serialised: dict[str, Buffer] = {}
+        self._serialised: dict[int, Buffer] = {}
         self._checksum = 0
         if self._catch_up:
             for piece in self._vectors(pb.DIFFERENCE):
@@ -39,18 +39,18 @@ class Downlink:
 
     def _vectors(self, kind: pb.Kind) -> list[Buffer]:
         """Each vector leaves the device once a round, however many clients get it."""
-        pair = self._state.previous is not None and (self._catch_up or kind == pb.DIFFERENCE)
-        fields = ("previous", "g") if pair else ("x",)
-        for field in fields:
-            if field not in self._serialised:
-                self._serialised[field] = to_bytes(getattr(self._state, field), half=self._half)
-        return [self._serialised[field] for field in fields]
+        vectors = self._state.published if self._catch_up or kind == pb.DIFFERENCE else (self._state.x,)
+        for vector in vectors:
+            if id(vector) not in self._serialised:
+                self._serialised[id(vector)] = to_bytes(vector, half=self._half)
+        return [self._serialised[id(vector)] for vector in vectors]
 
     def advance(self, state: State, mask_seed: int, mask: Tensor | None) -> None:
+        """After a step that changed the last published vector only at `mask`; or with None, anywhere."""
         self._show(state)
         if not self._catch_up:
             return
-        changed = state.x if state.previous is None else state.g
+        changed = state.published[-1]
         seed, values = (0, changed) if mask is None else (mask_seed, changed[mask])
         self._changes.append((seed, to_bytes(values, half=self._half)))
         excess = sum(_SEED_BYTES + len(values) for _, values in self._changes)

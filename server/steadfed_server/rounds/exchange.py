@@ -6,18 +6,19 @@ A transport sends `task(name)`, and passes each reply through `admit`, `write` a
 import math
 from collections.abc import Callable, Mapping
 from enum import StrEnum
+from itertools import starmap
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from steadfed_core import scaling
-from steadfed_core.compression import Codec
+from steadfed_core.compressors.base import Codec
+from steadfed_core.metrics.base import ABSURD_SCORE, Metric
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Buffer, Reply, Task
 
 Traffic = dict[str, tuple[int, int]]  # bytes up and down, by client
-
-_ABSURD_SCORE = 1e100
 
 
 class Reason(StrEnum):
@@ -132,8 +133,11 @@ class Updates(Exchange):
         self._payloads[self._row[name], offset : offset + len(data)] = memoryview(data)
 
     def finish(self, name: str, head: pb.Reply) -> None:
-        finite = self._codecs[name].is_finite(self._payloads[self._row[name]])
-        self.settle(name, None if finite else Reason.NOT_FINITE)
+        codec, payload = self._codecs[name], self._payloads[self._row[name]]
+        if not codec.is_well_formed(payload):
+            self.settle(name, Reason.MALFORMED)
+        else:
+            self.settle(name, None if codec.is_finite(payload) else Reason.NOT_FINITE)
 
     def take_vectors(self, at_least: int, device: torch.device) -> tuple[list[str], Tensor]:
         """The accepted clients and their vectors, with zero rows up to `at_least`. Call it once."""
@@ -144,7 +148,7 @@ class Updates(Exchange):
                 payloads[row] = payloads[self._row[name]]
         payloads = payloads[: max(len(names), at_least)]
         payloads[len(names) :] = 0
-        if self._codecs[names[0]].plain:
+        if self._codecs[names[0]].is_plain:
             return names, torch.from_numpy(payloads.view("<f4")).to(device)
         first = self._codecs[names[0]].decode(payloads[0], device)
         vectors = first.new_zeros(len(payloads), len(first))
@@ -154,22 +158,49 @@ class Updates(Exchange):
 
 
 class Scores(Exchange):
+    """Each client's claims about its own test rows. They are checked only for being possible."""
+
     def __init__(
-        self, round_number: int, kind: pb.Kind, roster: list[str], metric: str, make_task: Callable[[str, bool], Task]
+        self,
+        round_number: int,
+        kind: pb.Kind,
+        roster: list[str],
+        metrics: list[Metric],
+        make_task: Callable[[str, bool], Task],
     ) -> None:
         super().__init__(round_number, kind, roster, 0, make_task)
-        self._largest = 1.0 if metric == "accuracy" else _ABSURD_SCORE
-        self.scores: dict[str, tuple[float | None, float]] = {}
+        self._headline, self._bounds = metrics[0].name, {metric.name: metric.bounds for metric in metrics}
+        self._scores: dict[str, tuple[dict[str, float], dict[str, float], float]] = {}
 
     def finish(self, name: str, head: pb.Reply) -> None:
         score = head.score
-        if not (math.isfinite(score.metric) and math.isfinite(score.train_loss)):
+        found = dict(score.others) | ({self._headline: score.metric} if score.HasField("metric") else {})
+        claims = [*found.items(), *score.constant.items()]
+        if not all(map(math.isfinite, [score.train_loss, *(value for _, value in claims)])):
             self.settle(name, Reason.NOT_FINITE)
-        elif head.HasField("score") and 0 <= score.metric <= self._largest and 0 <= score.train_loss <= _ABSURD_SCORE:
-            self.scores[name] = (score.metric if score.HasField("metric") else None, score.train_loss)
+        elif head.HasField("score") and 0 <= score.train_loss <= ABSURD_SCORE and all(starmap(self._fits, claims)):
+            self._scores[name] = found, dict(score.constant), score.train_loss
             self.settle(name, None)
         else:
             self.settle(name, Reason.BAD_SCORE)
+
+    def _fits(self, metric: str, value: float) -> bool:
+        return metric in self._bounds and self._bounds[metric][0] <= value <= self._bounds[metric][1]
+
+    def claims(self) -> dict[str, Any]:
+        """As in evaluations.jsonl: by client, in the roster's order."""
+        scores = {name: self._scores[name] for name in self.cohort if name in self._scores}
+
+        def by_metric(claimed: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+            return {key: {name: own[key] for name, own in claimed.items() if key in own} for key in self._bounds}
+
+        metrics = by_metric({name: found for name, (found, _, _) in scores.items()})
+        return {
+            "metric": metrics[self._headline],
+            "train_loss": {name: loss for name, (_, _, loss) in scores.items()},
+            "metrics": metrics,
+            "constant": by_metric({name: constant for name, (_, constant, _) in scores.items()}),
+        }
 
 
 class Summaries(Exchange):

@@ -67,7 +67,7 @@ class Status(Collector):
             "round": done.round,
             "rounds": federation.rounds,
             "failed_rounds": done.failed_rounds,
-            "metric": federation.data.metric,
+            "metric": federation.headline.name,
             "curve": list(self._curve),
             "recent": list(self._recent),
             "clients": clients,

@@ -3,16 +3,19 @@
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from steadfed_core.errors import InputError
+from steadfed_core.methods.values import State
 from steadfed_core.scaling import Summary
 from steadfed_runtime import events, storage
 from steadfed_server.rounds.exchange import Traffic
-from steadfed_server.rounds.methods import State
 
+_FORMAT = 2
+_STATE = "state."  # before the names of a method's own tensors
 _KEPT = 2  # sites keep enough state to follow a coordinator one checkpoint back, and no further
 
 
@@ -44,21 +47,22 @@ def add_traffic(total: Traffic, more: Traffic) -> None:
 
 def save(folder: Path, progress: Progress, *, durable: bool) -> None:
     state = progress.state
-    tensors = {"x": state.x, "g": state.g, "previous": state.previous, "momenta": state.momenta}
-    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items() if tensor is not None}
+    tensors = {"x": state.x, "g": state.g} | {_STATE + name: tensor for name, tensor in state.tensors.items()}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
     arrays["last_accepted"] = np.array(list(progress.last_accepted.values()), dtype=np.int64)
     arrays["traffic"] = np.fromiter(chain.from_iterable(progress.traffic.values()), np.int64).reshape(-1, 2)
     if progress.scaling is not None:
         arrays["scaling"] = progress.scaling
     facts = {
+        "format": _FORMAT,
+        "roster": list(progress.last_accepted),  # whose rows `last_accepted` and `traffic` have
         "round": progress.round,
         "failed_rounds": progress.failed_rounds,
         "seconds": progress.seconds,
         "not_finite": sorted(progress.not_finite),
         "log_sizes": progress.log_sizes,
         "steps": state.steps,
-        "full_norm": state.full_norm,
-        "recent_norms": state.recent_norms,
+        "numbers": dict(state.numbers),
     }
     storage.write_tensors(storage.checkpoint_path(folder, progress.round), arrays, facts, durable=durable)
     for old in storage.checkpoint_rounds(folder)[:-_KEPT]:
@@ -70,22 +74,25 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
     damage: list[str] = []
     for round_number in reversed(storage.checkpoint_rounds(folder)):
         try:
-            arrays, facts = storage.read_tensors(storage.checkpoint_path(folder, round_number))
+            arrays, facts = storage.read_tensors(storage.checkpoint_path(folder, round_number), _FORMAT)
         except storage.DamagedFileError as error:
             damage.append(str(error))
             continue
         if damage:
             events.warn("damaged", f"{damage[0]} Going back to the checkpoint of round {round_number}.")
-        x, g, previous, momenta = (
-            torch.tensor(arrays[name], device=device) if name in arrays else None
-            for name in ("x", "g", "previous", "momenta")
-        )
-        assert x is not None
-        assert g is not None
+        if facts["format"] == 1:
+            _upgrade_from_1(arrays, facts, names)
+        x, g = (torch.tensor(arrays[name], device=device) for name in ("x", "g"))
+        tensors = {
+            name.removeprefix(_STATE): torch.tensor(array, device=device)
+            for name, array in arrays.items()
+            if name.startswith(_STATE)
+        }
+        fresh = Progress.initial(State(x, g, facts["steps"], tensors, facts["numbers"]), names)
         return Progress(
-            State(x, g, previous, facts["steps"], facts["full_norm"], tuple(facts["recent_norms"]), momenta),
-            dict(zip(names, arrays["last_accepted"].tolist(), strict=True)),
-            dict(zip(names, map(tuple, arrays["traffic"].tolist()), strict=True)),
+            fresh.state,
+            fresh.last_accepted | dict(zip(facts["roster"], arrays["last_accepted"].tolist(), strict=True)),
+            fresh.traffic | dict(zip(facts["roster"], map(tuple, arrays["traffic"].tolist()), strict=True)),
             facts["round"],
             facts["failed_rounds"],
             facts["seconds"],
@@ -96,3 +103,9 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
     if damage:
         raise InputError(f"{' '.join(damage)} Restore a checkpoint from a backup, or start a new run.")
     return None
+
+
+def _upgrade_from_1(arrays: dict[str, storage.Array], facts: dict[str, Any], names: list[str]) -> None:
+    """Format 1 has a fixed place for each method's state, and takes the roster from the settings."""
+    arrays |= {_STATE + name: arrays.pop(name) for name in ("previous", "momenta") if name in arrays}
+    facts |= {"roster": names, "numbers": {name: facts[name] for name in ("full_norm", "recent_norms")}}

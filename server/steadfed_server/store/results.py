@@ -5,16 +5,15 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from steadfed_core import scaling
+from steadfed_core.deferred import torch
 from steadfed_core.errors import NothingTrainedError
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import to_bytes
 from steadfed_runtime import storage
 from steadfed_server.rounds.exchange import Traffic
 from steadfed_server.store.progress import Progress, add_traffic
-from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder
+from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, claims_by_metric
 
 Record = dict[str, Any]
 
@@ -31,8 +30,12 @@ def median_claim(claims: dict[str, float]) -> float | None:
     return statistics.median(claims.values()) if claims else None
 
 
+def _described(claims: dict[str, float]) -> Record:
+    return {"median": median_claim(claims), "per_client": claims}
+
+
 def write_results(
-    folder: RunFolder, done: Progress, plan: Plan, shapes: Mapping[str, torch.Size], farewell: Traffic, counted: str
+    folder: RunFolder, done: Progress, plan: Plan, shapes: Mapping[str, "torch.Size"], farewell: Traffic, counted: str
 ) -> Record:
     """Returns the summary. `farewell` is what moved after the last exchange."""
     if done.failed_rounds == done.round:
@@ -60,7 +63,11 @@ def write_results(
         "seconds": done.seconds,
         "weights_sha256": hashlib.sha256(to_bytes(x)).hexdigest(),
         "parameters": len(x),
-        "metric": {"name": plan.data.metric, "median": median_claim(claims["metric"]), "per_client": claims["metric"]},
+        "metric": {"name": plan.headline.name, **_described(claims["metric"])},
+        **{
+            key: {name: _described(scores) for name, scores in found.items()}
+            for key, found in claims_by_metric(claims, plan.headline.name).items()
+        },
         "train_loss": median_claim(claims["train_loss"]),
         "bytes": {
             "up": counts["bytes_up"],

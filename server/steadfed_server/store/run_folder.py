@@ -104,9 +104,22 @@ class RunFolder:
         storage.write_file(self.path / log, b"".join([*lines[:-1], json.dumps(entry).encode(), b"\n"]))
 
 
+def stored_federation(path: Path) -> Federation:
+    """A run's settings, with no plug-in imported."""
+    return Federation.model_validate(storage.read_json(path / IDENTITY)["settings"])
+
+
 def read_log(path: Path, *, last_only: bool = False) -> list[dict[str, Any]]:
     try:
         lines = path.read_bytes().splitlines()
         return [json.loads(line) for line in ([lines[-1]] if last_only else lines)]
     except (OSError, ValueError, IndexError):
         raise InputError(f"{path} is missing or damaged. Restore it from a backup.") from None
+
+
+def claims_by_metric(evaluation: Mapping[str, Any], headline: str) -> dict[str, dict[str, dict[str, float]]]:
+    """A line of evaluations.jsonl's `metrics` and `constant`. One from the first release has only its `metric`."""
+    return {
+        "metrics": evaluation.get("metrics", {headline: evaluation["metric"]}),
+        "constant": evaluation.get("constant", {headline: {}}),
+    }

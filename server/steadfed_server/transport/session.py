@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from steadfed_core.errors import ProtocolError
+from steadfed_core.methods.values import RoundKind
 from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
@@ -29,9 +30,9 @@ class Sessions:
         self._connections, self._gate, self._finder = connections, gate, finder
         text = plan.model_dump_json().encode()
         self._welcome = list(frames(pb.Down(welcome=pb.Welcome(version=VERSION, size=len(text))), [text]))
-        # No reply is longer than an uncompressed one. The margin lets one that is merely
+        # The margin lets a reply that is merely
         # of the wrong length be rejected without ending the stream.
-        self._largest = 8 * d + summary_bytes(plan.data) + 1024
+        self._largest = max(8 * d, plan.codec(d, RoundKind.MOMENTUM, 1).size) + summary_bytes(plan.data) + 1024
 
     async def serve(self, _requests: AsyncIterator[bytes], context: Context) -> None:
         try:

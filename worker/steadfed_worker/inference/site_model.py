@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from steadfed_core.errors import InputError
+from steadfed_core.models.linear import LinearMap
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.plugin import Plugin
 from steadfed_runtime import storage
-from steadfed_worker.learning.heads import Head
 from steadfed_worker.learning.resources import build_shared_model, with_own_backbone
 
 MODEL = "model.safetensors"
@@ -25,7 +25,7 @@ class SiteModel:
 
     plan: Plan
     shared: SharedModel
-    head: Head | None
+    head: LinearMap | None
 
     def save(self, folder: Path, *, durable: bool = True) -> None:
         own = {} if self.head is None else {f"{_OWN}.weight": self.head.weight.T, f"{_OWN}.bias": self.head.bias}
@@ -44,7 +44,7 @@ class SiteModel:
         plan, head = Plan.model_validate(facts["plan"]), None
         tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
         if f"{_OWN}.weight" in tensors:
-            head = Head(tensors[f"{_OWN}.weight"].T.contiguous(), tensors[f"{_OWN}.bias"])
+            head = LinearMap(tensors[f"{_OWN}.weight"].T.contiguous(), tensors[f"{_OWN}.bias"])
             backbone = backbone or (plan.model.backbone if isinstance(plan.model.backbone, Plugin) else None)
         plan = with_own_backbone(plan, backbone)
         shared = build_shared_model(plan, device)

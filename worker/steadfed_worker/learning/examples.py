@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfed_core.scaling import scaled_inputs, scaled_target
-from steadfed_core.settings.schema import Schema
+from steadfed_core.problems import Problem
+from steadfed_core.scaling import scaled_inputs
 from steadfed_worker.data.rows import Rows
 
 _IMAGES_AT_ONCE = 128
@@ -23,9 +23,9 @@ class Examples:
     y: Tensor
 
     @classmethod
-    def of(cls, rows: Rows, schema: Schema, device: torch.device) -> "Examples":
-        y = scaled_target(rows.y, schema) if schema.classes is None else rows.y
-        return cls(torch.tensor(scaled_inputs(rows.x, schema.scaling), device=device), torch.tensor(y, device=device))
+    def of(cls, rows: Rows, problem: Problem, device: torch.device) -> "Examples":
+        x, y = scaled_inputs(rows.x, problem.schema.scaling), problem.y_of(rows.y)
+        return cls(torch.tensor(x, device=device), torch.tensor(y, device=device))
 
     def __len__(self) -> int:
         return len(self.y)

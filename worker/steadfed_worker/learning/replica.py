@@ -1,27 +1,17 @@
 """A client's copy of the model, brought up to date from a task."""
 
 import zlib
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from steadfed_core.compression import mask
+from steadfed_core.compressors.masks import mask
 from steadfed_core.errors import ProtocolError
+from steadfed_core.methods.values import Point
 from steadfed_core.settings.federation import Plan
-from steadfed_core.settings.method import RandK
 from steadfed_core.vectors import descend, from_bytes, to_bytes
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
-
-
-@dataclass(frozen=True)
-class Point:
-    """Where to compute. For `marina`, `x` is `previous` after a step along `g`."""
-
-    x: Tensor
-    previous: Tensor | None = None
-    g: Tensor | None = None
 
 
 class Replica:
@@ -29,7 +19,7 @@ class Replica:
 
     def __init__(self, plan: Plan, d: int, device: torch.device) -> None:
         self._d, self._device, self._lr = d, device, plan.method.lr
-        self._k = plan.compression.kept(d) if isinstance(plan.compression, RandK) and plan.shared_mask else None
+        self._k = plan.compression.common_count(d)
         self._vectors: list[Tensor] = []
         self._version = 0
 

@@ -1,5 +1,7 @@
-"""What the clients of one process share: the plan, one network, and files that several of them read."""
+"""What the clients of one process share: the plan, one model, and files that several of them read."""
 
+from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -10,11 +12,15 @@ from steadfed_core.models.shared import SharedModel
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
+from steadfed_runtime.documents import Document
 from steadfed_worker.data.loading import read_site, split
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.examples import Examples
+from steadfed_worker.site import OwnCode
 
 Split = tuple[Rows, Rows]  # training and test
+
+_NO_CODE = OwnCode()
 
 
 def with_own_backbone(plan: Plan, backbone: Plugin | None) -> Plan:
@@ -31,6 +37,18 @@ def with_own_backbone(plan: Plan, backbone: Plugin | None) -> Plan:
     return plan.model_copy(update={"model": plan.model.model_copy(update={"backbone": backbone})})
 
 
+def with_plugins(plan: Plan, named: Collection[str]) -> Plan:
+    """The plan with its plug-in classes imported, provided that this site has `named` each of them itself."""
+    if not plan.plugins:
+        return plan
+    if unnamed := [plugin.name for plugin in plan.plugins if plugin.name not in named]:
+        raise InputError(
+            f"this federation uses the plug-in {unnamed[0][:200]!r}, and a site runs only code that it names itself. "
+            "Get the code from the federation's operator, and pass its name as --plugin."
+        )
+    return Document("the coordinator's settings", plan.plain()).validate(Plan, load_plugins=True)
+
+
 def build_shared_model(plan: Plan, device: torch.device) -> SharedModel:
     shared = SharedModel(plan.model, plan.data, plan.seed, device)
     if shared.fingerprint != plan.fingerprint:
@@ -42,12 +60,13 @@ def build_shared_model(plan: Plan, device: torch.device) -> SharedModel:
 
 
 class SharedResources:
-    def __init__(self, plan: Plan, device: torch.device, backbone: Plugin | None = None) -> None:
-        self.plan, self.device = with_own_backbone(plan, backbone), device
+    def __init__(self, plan: Plan, device: torch.device, code: OwnCode = _NO_CODE) -> None:
+        self.plan, self.device = with_own_backbone(with_plugins(plan, code.plugins), code.backbone), device
         self.shared = build_shared_model(self.plan, device)
         self._read: dict[Path, Split] = {}
         self._examples: dict[int, tuple[Split, Schema, tuple[Examples, Examples]]] = {}
 
+    @cached_property
     def initial_x(self) -> Tensor:
         return build_shared_model(self.plan, self.device).x
 
@@ -60,8 +79,8 @@ class SharedResources:
             self._read[path] = parts
         return parts
 
-    def examples(self, parts: Split, schema: Schema) -> tuple[Examples, Examples]:
-        if id(parts) not in self._examples or self._examples[id(parts)][1] != schema:
-            made = Examples.of(parts[0], schema, self.device), Examples.of(parts[1], schema, self.device)
-            self._examples[id(parts)] = parts, schema, made
+    def examples(self, parts: Split, plan: Plan) -> tuple[Examples, Examples]:
+        if id(parts) not in self._examples or self._examples[id(parts)][1] != plan.data:
+            made = Examples.of(parts[0], plan.problem, self.device), Examples.of(parts[1], plan.problem, self.device)
+            self._examples[id(parts)] = parts, plan.data, made
         return self._examples[id(parts)][2]

@@ -5,12 +5,12 @@ import secrets
 import torch
 
 from steadfed_core.errors import InputError
+from steadfed_core.models.linear import LinearMap
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events, storage
 from steadfed_worker.inference.site_model import SiteModel
-from steadfed_worker.learning.heads import Head
-from steadfed_worker.learning.methods import Memory
 from steadfed_worker.learning.objective import Private
+from steadfed_worker.learning.update import Memory
 from steadfed_worker.site import Site
 
 
@@ -19,7 +19,7 @@ class SiteFolder:
 
     def __init__(self, site: Site, plan: Plan, device: torch.device) -> None:
         path, name, secret, durable, self._resumable = site.state, site.name, site.secret, site.durable, site.resumable
-        self._path, self._name, self._plan, self._device, self._durable = path, name, plan, device, durable
+        self._path, self._name, self._device, self._durable = path, name, device, durable
         identity = path / "site.json"
         if not identity.exists():
             try:
@@ -42,20 +42,18 @@ class SiteFolder:
         return self._in_memory[accepted]
 
     def _read(self, accepted: int) -> Memory:
-        if self._plan.method.kind == "marina" and self._plan.model.head.kind != "sgd" and accepted not in self._on_disk:
-            return Memory()  # it may have had nothing to keep
-        path = storage.checkpoint_path(self._path, accepted)
         if accepted not in self._on_disk:
-            events.warn("lost", f"{path} is missing, so {self._name} starts its momentum and head afresh")
             return Memory()
+        path = storage.checkpoint_path(self._path, accepted)
         try:
             arrays, _ = storage.read_tensors(path)
         except storage.DamagedFileError as error:
             raise InputError(f"{error} Restore it, or delete it to go on with a fresh momentum and head.") from None
         found = {name: torch.tensor(array, device=self._device) for name, array in arrays.items()}
-        head = Head(found["head.weight"].T.contiguous(), found["head.bias"]) if "head.weight" in found else None
-        buffers = {name.removeprefix("buffer."): value for name, value in found.items() if name.startswith("buffer.")}
-        return Memory(found.get("momentum"), Private(head, buffers))
+        weight, bias = found.pop("head.weight", None), found.pop("head.bias", None)
+        head = None if weight is None or bias is None else LinearMap(weight.T.contiguous(), bias)
+        buffers = {name.removeprefix("buffer."): found.pop(name) for name in list(found) if name.startswith("buffer.")}
+        return Memory(found, Private(head, buffers))
 
     def remember(self, accepted: int, round_number: int, memory: Memory) -> None:
         """`memory` follows from that of round `accepted`. Any other after `accepted` is rolled back."""
@@ -63,10 +61,12 @@ class SiteFolder:
         tensors = {f"buffer.{name}": buffer for name, buffer in memory.private.buffers.items()}
         if (head := memory.private.head) is not None:
             tensors |= {"head.weight": head.weight.T, "head.bias": head.bias}
-        if memory.momentum is not None:
-            tensors["momentum"] = memory.momentum
+        tensors |= memory.tensors
         if not tensors or not self._resumable:
             return
+        if accepted and accepted not in self._on_disk:
+            lost = storage.checkpoint_path(self._path, accepted)
+            events.warn("lost", f"{lost} is missing, so {self._name} starts its momentum and head afresh")
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
         path = storage.checkpoint_path(self._path, round_number)
         storage.write_tensors(path, arrays, {"round": round_number}, durable=self._durable)

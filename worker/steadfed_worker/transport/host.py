@@ -8,13 +8,13 @@ import torch
 
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Plan
-from steadfed_core.settings.plugin import Plugin
 from steadfed_runtime.process import ComputeThread
 from steadfed_runtime.wire.framing import Reply, Task
 from steadfed_runtime.wire.options import Address
-from steadfed_worker.learning.client import Client, Update
+from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.resources import SharedResources
-from steadfed_worker.site import Disclosure, Site
+from steadfed_worker.learning.update import Update
+from steadfed_worker.site import Disclosure, OwnCode, Site
 from steadfed_worker.transport.connection import Connection, Responder
 from steadfed_worker.transport.dialer import Dialling
 from steadfed_worker.transport.tap import Note, Tap
@@ -23,10 +23,8 @@ from steadfed_worker.transport.tap import Note, Tap
 class Host:
     """`taps` are the lab's listeners; `told` is what they learn of this host's clients."""
 
-    def __init__(
-        self, device: torch.device, backbone: Plugin | None, taps: Sequence[Address], told: Disclosure
-    ) -> None:
-        self._device, self._backbone = device, backbone
+    def __init__(self, device: torch.device, code: OwnCode, taps: Sequence[Address], told: Disclosure) -> None:
+        self._device, self._code = device, code
         self._taps = [Tap(address) for address in taps]
         self._told = told
         self._stack = contextlib.ExitStack()
@@ -54,7 +52,7 @@ class Host:
 
         def build() -> Responder:
             if self._resources is None:
-                self._resources = SharedResources(plan, self._device, self._backbone)
+                self._resources = SharedResources(plan, self._device, self._code)
             if self._resources.plan.run_id != plan.run_id:
                 raise InputError(f"the coordinator now leads another run. Restart {site.name} with a new --state.")
             return self.responder(site, self._resources, thread)

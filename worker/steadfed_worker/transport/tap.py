@@ -11,10 +11,10 @@ from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import norm, to_bytes
 from steadfed_runtime.wire import tap_pb2
 from steadfed_runtime.wire.framing import Buffer, frames
-from steadfed_runtime.wire.kinds import is_full
 from steadfed_runtime.wire.options import Address, client_options
 from steadfed_runtime.wire.streams import STREAM_ERRORS, TAP
-from steadfed_worker.learning.client import Client, Update
+from steadfed_worker.learning.client import Client
+from steadfed_worker.learning.update import Update
 from steadfed_worker.site import Disclosure
 
 
@@ -32,11 +32,11 @@ class Context:
     def of(cls, update: Update, plan: Plan) -> "Context":
         point, task = update.point, update.task
         return cls(
-            is_full(task.kind),
+            update.kind.is_full,
             task.model.version,
             norm(update.as_decoded),
-            0.0 if point.g is None else norm(point.g),
-            to_bytes(point.x) if plan.dense_momentum else b"",
+            0.0 if point.direction is None else norm(point.direction),
+            to_bytes(point.x) if plan.method.is_centred(plan.compression) else b"",
         )
 
 

@@ -1,0 +1,36 @@
+"""Arithmetic that several attacks share. Results are float64, so nothing overflows."""
+
+from collections.abc import Callable, Sequence
+
+from steadfed_core.deferred import Tensor, torch
+from steadfed_core.vectors import column_blocks
+
+_STRENGTHS = (*(2.0**power for power in range(-3, 4)), 32.0, 1024.0)
+_REFINEMENTS = 4
+
+
+def moments(honest: Tensor) -> tuple[Tensor, Tensor]:
+    """Per coordinate, μ and the population's σ."""
+    means, deviations = [], []
+    for columns in column_blocks(honest):
+        block = honest[:, columns].double()
+        means.append(block.mean(dim=0))
+        deviations.append((block - means[-1]).square_().mean(dim=0).sqrt_())
+    return torch.cat(means), torch.cat(deviations)
+
+
+def unit(vector: Tensor) -> Tensor:
+    length = float(vector.double().norm())
+    return vector.double() / (length or 1.0)
+
+
+def strongest(harm: Callable[[float], float], signs: Sequence[int]) -> float:
+    """The most harmful strength: a logarithmic grid, then steps that halve around the best.
+
+    Harm drops sharply where a defence starts to reject, so a line search from one point would stall.
+    """
+    found = {sign * size: harm(sign * size) for size in _STRENGTHS for sign in signs}
+    for refinement in range(1, _REFINEMENTS + 1):
+        best, factor = max(found, key=found.__getitem__), 2 ** (0.5**refinement)
+        found |= {strength: harm(strength) for strength in (best / factor, best * factor)}
+    return max(found, key=found.__getitem__)

@@ -1,0 +1,13 @@
+"""The `cohort` block: who is asked in a round, and for how long."""
+
+from pydantic import Field
+
+from steadfed_core.settings.base import Count, Section
+
+
+class Cohort(Section):
+    size: Count | None = None
+    groups: dict[str, Count] | None = Field(default=None, min_length=1)
+    full_size: Count | None = None
+    deadline: float = Field(default=60.0, gt=0, le=1e7)
+    quorum: Count | None = None

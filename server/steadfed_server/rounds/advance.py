@@ -1,0 +1,39 @@
+"""The coordinator's side of a training round: its method's step, on the cohort or on the whole roster."""
+
+import torch
+
+from steadfed_core.errors import DivergedError
+from steadfed_core.methods import over_roster
+from steadfed_core.methods.values import Replies, RoundKind, State, Step
+from steadfed_core.settings.federation import Federation
+
+_ABSURD_WEIGHT = 1e8
+_ABSURD_AGGREGATE = 1e15
+
+
+def start(federation: Federation, x: torch.Tensor) -> State:
+    state = federation.method.start(x)
+    return over_roster.with_room_for(state, len(federation.names)) if federation.defence.over == "roster" else state
+
+
+def next_round(federation: Federation, state: State, coin: float) -> RoundKind:
+    if federation.defence.over == "roster" and state.steps == 0:
+        return RoundKind.OPENING  # to hear from everyone once
+    return federation.method.next_round(state, federation.compression, coin)
+
+
+def advance(federation: Federation, state: State, replies: Replies, names: list[str]) -> Step:
+    """`names` are those who replied. Raises DivergedError if the result is absurd."""
+    if federation.defence.over == "roster":
+        places = {name: place for place, name in enumerate(federation.names)}
+        step = over_roster.advance_over_roster(federation.method, state, replies, [places[name] for name in names])
+    else:
+        step = federation.method.advance(state, replies)
+    for what, vector, limit in (
+        ("the aggregate", step.state.g, _ABSURD_AGGREGATE),
+        ("a weight", step.state.x, _ABSURD_WEIGHT),
+    ):
+        largest = max(abs(float(end)) for end in torch.aminmax(vector))
+        if not largest <= limit:
+            raise DivergedError(f"{what} reached {largest:.3g}")
+    return step
