@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from steadfed_core.optimizers.adam import Adam
 from steadfed_core.optimizers.base import Optimizer
 from steadfed_core.optimizers.sgd import Sgd
 from steadfed_core.settings.variant import Family
