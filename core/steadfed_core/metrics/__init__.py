@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import TypeAdapter
 
 from steadfed_core.metrics.accuracy import Accuracy
+from steadfed_core.metrics.auroc import Auroc
 from steadfed_core.metrics.base import Metric
 from steadfed_core.metrics.mse import Mse
 from steadfed_core.settings.variant import Family
