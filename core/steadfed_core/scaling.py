@@ -83,9 +83,11 @@ def input_limits(scaling: Scaling | None) -> list[float]:
     return [limit or INPUT_LIMIT for limit in scaling.limit] if scaling and scaling.limit else [INPUT_LIMIT]
 
 
-def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[np.float32]:
-    """A missing value becomes 0, which after scaling is the mean."""
+def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[Any]:
+    """In float32, except for unscaled integers that it would round. A missing value becomes 0: if scaled, the mean."""
     if scaling is None:
+        if x.dtype.kind in "iu" and x.size and 2**24 < max(int(x.max()), -int(x.min())) < 2**63:
+            return x.astype(np.int64, order="C")
         return np.nan_to_num(x.astype(np.float32, order="C"), nan=0.0)
     result, shape = np.empty(x.shape, dtype=np.float32), (-1, *[1] * (x.ndim - 2))
     mean, deviation = np.reshape(scaling.mean, shape), np.reshape(scaling.deviation, shape)

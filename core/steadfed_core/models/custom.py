@@ -1,29 +1,120 @@
-"""What a user's own backbone needs beyond a built-in one: checks, buffers, dropout and BatchNorm."""
+"""Builds a user's own backbone, and makes it look like a built-in one: a batch in, float32 features out."""
 
-import contextlib
+import dataclasses
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from steadfed_core.errors import InputError
+from steadfed_core.errors import InputError, listing
+from steadfed_core.models import probing
 from steadfed_core.settings.plugin import Plugin
 
+_FEATURES = ("features", "embedding", "embeddings", "pooler_output", "last_hidden_state")
 
-def build_custom(plugin: Plugin, shape: Sequence[int]) -> tuple[nn.Module, int]:
-    """`plugin(shape, **options)` gives the module. Its output is flattened."""
-    module = plugin.call(tuple(shape))
+
+class CustomBackbone(nn.Module):
+    """Gives `module` its input in the dtype and shape that it takes, and picks the features from its output.
+
+    `ids` is set if the module looks its input up, as an embedding does, rather than computing with it.
+    """
+
+    def __init__(self, plugin: Plugin, module: nn.Module, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.module, self._name, self._shape = module, plugin.name, shape
+        example, outputs = _first_input(plugin, module, shape)
+        self.example, self._dtype = example.float(), example.dtype
+        if _lazy(module):  # some layers may run only in training
+            with plugin.blamed(), torch.no_grad():
+                module.train()
+                module(example.clone())
+                module.eval()
+        if unused := _lazy(module):
+            raise InputError(f"{plugin.name} never runs the lazy layers of {listing(unused)}. Remove them.")
+        found = _tensors(outputs)
+        fitting = [at for at, each in enumerate(found) if each.is_floating_point() and each.shape[:1] == (2,)]
+        if not fitting or not found[fitting[0]].numel():
+            raise InputError(f"{plugin.name} must map a batch of inputs to floats of the shape (batch, features).")
+        self._output, self.width = fitting[0], found[fitting[0]][0].numel()
+        self.ids = probing.cast_to_integers(module, example) if self._dtype.is_floating_point else "input"
+        wide = (torch.int64, torch.float64) if self.ids == "input" else ()  # float32 rounds ids above 2²⁴
+        self._as_given = [dtype for dtype in wide if probing.runs_on(module, example.to(dtype))]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.shape[0]
+        dtype = inputs.dtype if inputs.dtype in self._as_given else self._dtype
+        given = inputs.reshape(rows, *self._shape).to(dtype, copy=True)  # it may write to its input
+        if not (dtype.is_floating_point or torch.compiler.is_compiling() or (given == inputs.view_as(given)).all()):
+            raise InputError(f"{self._name} takes integers, but some inputs have fractions. Give it whole-number ids.")
+        found = _tensors(self.module(given))
+        return found[min(self._output, len(found) - 1)].reshape(rows, self.width).float()
+
+
+def build_custom(plugin: Plugin, shape: Sequence[int]) -> tuple[CustomBackbone, int]:
+    """`plugin(shape, **options)` gives the module.
+
+    Examples with two axes are read as images of one channel. A module that fails on those gets them without it.
+    """
+    try:
+        backbone = _build(plugin, tuple(shape))
+    except InputError as error:
+        if len(shape) != 3 or shape[0] != 1:
+            raise
+        try:
+            backbone = _build(plugin, tuple(shape[1:]))
+        except InputError:
+            raise error from None
+    return backbone, backbone.width
+
+
+def _build(plugin: Plugin, shape: tuple[int, ...]) -> CustomBackbone:
+    module = plugin.call(shape)
     if not isinstance(module, nn.Module):
         raise InputError(f"{plugin.name} gave a {type(module).__name__}, but a backbone is a torch.nn.Module.")
-    with plugin.blamed(), torch.no_grad():
-        outputs = module.cpu().eval()(torch.zeros(2, *shape))
-    if not isinstance(outputs, Tensor) or outputs.ndim < 2 or len(outputs) != 2 or outputs.dtype != torch.float32:
-        raise InputError(f"{plugin.name} must map a batch of inputs to one float32 tensor of (batch, features).")
-    if any(p.requires_grad and p.dtype != torch.float32 for p in module.parameters()):
-        raise InputError(f"{plugin.name} has trainable parameters that are not float32. Convert it with .float().")
-    return module, outputs[0].numel()
+    if odd := [name for name, p in module.named_parameters() if p.requires_grad and (p.is_complex() or p.is_sparse)]:
+        raise InputError(f"{plugin.name} trains {listing(odd)}, which is complex or sparse. Store it as dense floats.")
+    with plugin.blamed():
+        module.cpu()
+        module.eval()
+    return CustomBackbone(plugin, module, shape)
+
+
+def _first_input(plugin: Plugin, module: nn.Module, shape: tuple[int, ...]) -> tuple[Tensor, Any]:
+    """A batch that the module runs on, and its output. If there is none, the attempt that got furthest is reported.
+
+    Ones are tried after zeros, which a module may take for a sequence that is all padding.
+    """
+    own = [each.dtype for each in (*module.parameters(), *module.buffers()) if each.is_floating_point()]
+    failures = []
+    for dtype, value in product(dict.fromkeys([torch.float32, *own, torch.int64]), (0, 1)):
+        inputs, watch = torch.full((2, *shape), value, dtype=dtype), probing.Watch()
+        given = inputs.clone()
+        try:
+            with plugin.blamed(), torch.no_grad(), watch:
+                return inputs, module(given)
+        except InputError as error:
+            failures.append((watch.calls, f"{error} Its input was {dtype}, of the shape {[2, *shape]}."))
+    raise InputError(max(failures, key=lambda failure: failure[0])[1])
+
+
+def _lazy(module: nn.Module) -> list[str]:
+    return [name for name, each in (*module.named_parameters(), *module.named_buffers()) if nn.parameter.is_lazy(each)]
+
+
+def _tensors(output: Any) -> list[Tensor]:
+    """Those in a tuple, a dict or a dataclass, in order; but first any with a name such as `features`."""
+    if isinstance(output, Tensor):
+        return [output]
+    if hasattr(output, "_asdict"):
+        output = output._asdict()
+    elif dataclasses.is_dataclass(output) and not isinstance(output, Mapping):
+        output = {field.name: getattr(output, field.name) for field in dataclasses.fields(output)}
+    if isinstance(output, Mapping):
+        output = [output[key] for key in dict.fromkeys([*_FEATURES, *output]) if key in output]
+    return [tensor for part in output for tensor in _tensors(part)] if isinstance(output, list | tuple) else []
 
 
 def fingerprint(module: nn.Module) -> str:
@@ -35,57 +126,3 @@ def fingerprint(module: nn.Module) -> str:
             # To three digits, since random initial values differ in their last bit between processors.
             digest.update(f"{float(parameter.double().abs().sum()):.3g}".encode())
     return digest.hexdigest()[:16]
-
-
-def _is_frozen(layer: nn.Module) -> bool:
-    parameters = list(layer.parameters())
-    return bool(parameters) and not any(parameter.requires_grad for parameter in parameters)
-
-
-class LocalState:
-    """A module's buffers belong to whichever client is using it."""
-
-    def __init__(self, module: nn.Module, device: torch.device) -> None:
-        self._module = module
-        self._devices = [device] if device.type == "cuda" else []
-        norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
-        self._frozen_norms = [layer for layer in norms if _is_frozen(layer)]
-        self._live_norms = [layer for layer in norms if not _is_frozen(layer) and layer.track_running_stats]
-        self._initial = self.buffers()
-
-    def buffers(self) -> dict[str, Tensor]:
-        return {name: buffer.detach().clone() for name, buffer in self._module.named_buffers()}
-
-    def load(self, buffers: Mapping[str, Tensor]) -> None:
-        for name, buffer in self._module.named_buffers():
-            buffer.data = buffers.get(name, self._initial[name]).clone()
-
-    @contextlib.contextmanager
-    def training(self, noise: int, rows: int) -> Iterator[None]:
-        """The same `noise` gives the same dropout. BatchNorm cannot normalise one row by itself."""
-        self._module.train()
-        for layer in self._frozen_norms + (self._live_norms if rows < 2 else []):
-            layer.eval()
-        try:
-            with torch.random.fork_rng(devices=self._devices):
-                torch.default_generator.manual_seed(noise)
-                if self._devices:
-                    torch.cuda.manual_seed(noise)
-                yield
-        finally:
-            self._module.eval()
-
-    def calibrate(self, batches: Iterable[Tensor]) -> None:
-        """Measure BatchNorm's statistics afresh, as those of earlier rounds belong to earlier weights."""
-        usable = [batch for batch in batches if len(batch) > 1]
-        if not (self._live_norms and usable):
-            return
-        momenta, seen = [layer.momentum for layer in self._live_norms], 0
-        with torch.no_grad():
-            for batch in usable:
-                seen += len(batch)
-                for layer in self._live_norms:
-                    layer.train().momentum = len(batch) / seen
-                self._module(batch)
-        for layer, momentum in zip(self._live_norms, momenta, strict=True):
-            layer.eval().momentum = momentum

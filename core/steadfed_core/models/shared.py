@@ -1,15 +1,16 @@
 """The shared part of a model, seen as one flat vector `x`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from steadfed_core.errors import InputError
 from steadfed_core.models.backbones import build_backbone
-from steadfed_core.models.custom import LocalState, fingerprint
+from steadfed_core.models.custom import CustomBackbone, fingerprint
+from steadfed_core.models.flat import FlatParameters
+from steadfed_core.models.local_state import LocalState, storable
 from steadfed_core.problems import problem_of
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
@@ -17,7 +18,7 @@ from steadfed_core.settings.schema import Schema
 
 
 class SharedModel:
-    """The backbone, and the common head if there is one. Its trainable parameters are views of `x`.
+    """The backbone, and the common head if there is one. `x` holds its trainable parameters; change it with `load`.
 
     The clients of one process take turns with one instance. Tied parameters appear in `x` once,
     and frozen ones not at all.
@@ -30,41 +31,50 @@ class SharedModel:
             torch.default_generator.manual_seed(seed)
             self.backbone, self.width = build_backbone(model.backbone, data.input_shape)
             self.common = model.head.common_layer(self.width, self.outputs)
-        self.module = nn.ModuleDict({"backbone": self.backbone} | ({"head": self.common} if self.common else {}))
         self.plugin = model.backbone if isinstance(model.backbone, Plugin) else None
+        self.custom = self.backbone if isinstance(self.backbone, CustomBackbone) else None
+        named = self.backbone if self.custom is None else self.custom.module  # files use the user's own names
+        self.module = nn.ModuleDict({"backbone": named} | ({"head": self.common} if self.common else {}))
         self.fingerprint = fingerprint(self.module) if self.plugin else None
         self.module.to(device).eval()
-        self.local = LocalState(self.backbone, device) if self.plugin else None
-        self._parameters = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
-        if not self._parameters:
-            raise InputError("the backbone has no trainable parameter, so nothing is shared. Unfreeze some.")
-        self.x = torch.cat([p.detach().reshape(-1) for p in self._parameters.values()])
-        for name, view in self.named(self.x).items():
-            self._parameters[name].data = view
+        self.local = None if self.custom is None else LocalState(named, self.features, self.custom.example.to(device))
+        self._flat = FlatParameters(self.module, unruly=self.custom is not None)
+        self.x = self._flat.x
 
     @property
     def d(self) -> int:
         return len(self.x)
 
     def load(self, x: Tensor) -> None:
-        self.x.copy_(x)
+        self._flat.load(x)
 
     def named(self, x: Tensor) -> dict[str, Tensor]:
         """Views of a flat vector, by parameter name."""
-        pieces = x.split([p.numel() for p in self._parameters.values()])
-        return {name: piece.view(p.shape) for (name, p), piece in zip(self._parameters.items(), pieces, strict=True)}
+        return self._flat.named(x)
 
     def tensors(self) -> dict[str, Tensor]:
-        """Everything that defines it now, frozen parameters and buffers included."""
-        return {
-            name: tensor.detach() for name, tensor in (*self.module.named_parameters(), *self.module.named_buffers())
-        }
+        """Everything that defines it now, frozen parameters and buffers included, in dtypes that NumPy has."""
+        parameters = {name: storable(parameter) for name, parameter in self.module.named_parameters()}
+        buffers = self.local.buffers() if self.local else {}
+        return parameters | self.named(self.x) | {f"backbone.{name}": buffer for name, buffer in buffers.items()}
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """The inverse of `tensors`. What is not among them stays as it was built."""
+        parameters = {name: p.detach() for name, p in self.module.named_parameters(remove_duplicate=False)}
+        for name, tensor in (parameters | self.named(self.x)).items():
+            if name in tensors:
+                tensor.copy_(tensors[name])
+        self.load(self.x)
+        if self.local:
+            layers = {name for name, _ in self.module.named_modules() if name.startswith("backbone")}
+            own = [name for name in tensors if name.rpartition(".")[0] in layers and name not in parameters]
+            self.local.load({name.removeprefix("backbone."): tensors[name] for name in own})
 
     def features(self, inputs: Tensor) -> Tensor:
         if self.plugin is None:
-            return cast(Tensor, self.backbone(inputs))
+            return cast(Tensor, self.backbone(inputs.float()))
         with self.plugin.blamed():
-            return cast(Tensor, self.backbone(inputs.clone())).flatten(1)  # it may write to its input
+            return cast(Tensor, self.backbone(inputs))
 
     @contextlib.contextmanager
     def training(self, noise: int, rows: int) -> Iterator[None]:
@@ -73,5 +83,7 @@ class SharedModel:
             yield
 
     def gradient(self, loss: Tensor) -> Tensor:
-        pieces = torch.autograd.grad(loss, list(self._parameters.values()), materialize_grads=True)
-        return torch.cat([piece.reshape(-1) for piece in pieces])
+        if self.plugin is None:
+            return self._flat.gradient(loss)
+        with self.plugin.blamed():
+            return self._flat.gradient(loss)

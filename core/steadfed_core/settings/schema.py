@@ -107,5 +107,9 @@ class Schema(Layout):
         return [group[0] for group in self._groups]
 
     @property
+    def input_scaling(self) -> Scaling | None:
+        return None if self.raw_inputs else self.scaling
+
+    @property
     def awaits_scaling(self) -> bool:
         return self.standardize and self.scaling is None

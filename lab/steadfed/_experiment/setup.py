@@ -9,7 +9,7 @@ import numpy as np
 
 from steadfed._experiment.settings import Experiment
 from steadfed._experiment.sites import load_sites, numbered
-from steadfed._launch.roles import check_plugins
+from steadfed._launch.roles import fitted_to_plugins
 from steadfed_byzantine.strategy import Strategy
 from steadfed_core.errors import listing
 from steadfed_core.randomness import derive, generator
@@ -118,7 +118,7 @@ def prepare(experiment: Experiment, like: Setup | None = None) -> Setup:
     shared = {key: getattr(experiment, key) for key in Training.model_fields}
     federation = Federation.model_validate(shared | {"roster": roster, "schema": schema})
     soundness.check(federation)
-    check_plugins(federation, experiment.plugins)
+    federation = fitted_to_plugins(federation, experiment.plugins)
     return Setup(experiment, federation, rows, strategies, _links(experiment, honest, list(strategies)))
 
 

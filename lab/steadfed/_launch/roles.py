@@ -13,6 +13,7 @@ from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.variant import blaming
+from steadfed_runtime import events
 from steadfed_runtime.documents import Document
 from steadfed_runtime.plugins import search_in, warn_if_hidden
 from steadfed_runtime.process import run_loop
@@ -44,12 +45,11 @@ def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
             search_in(path.parent, Path())
             federation = document.validate(Federation, load_plugins=True)
         soundness.check(federation)
-    check_plugins(federation, federation.plugins)
-    return federation
+    return fitted_to_plugins(federation, federation.plugins)
 
 
-def check_plugins(federation: Federation, plugins: Iterable[Plugin]) -> None:
-    """That they import, and that a custom backbone fits the data."""
+def fitted_to_plugins(federation: Federation, plugins: Iterable[Plugin]) -> Federation:
+    """Checks that they import, and that a custom backbone fits the data. Ids that it looks up are not standardised."""
     for plugin in plugins:
         plugin.load()
         warn_if_hidden(plugin)
@@ -57,7 +57,17 @@ def check_plugins(federation: Federation, plugins: Iterable[Plugin]) -> None:
         from steadfed_core.models.shared import SharedModel
         from steadfed_runtime.devices import choose_device
 
-        SharedModel(federation.model, federation.data, federation.seed, choose_device("cpu"))
+        schema, name = federation.data, federation.model.backbone.name
+        custom = SharedModel(federation.model, schema, federation.seed, choose_device("cpu")).custom
+        if custom is None or custom.ids is None or schema.raw_inputs is not None or not schema.standardize:
+            return federation
+        if custom.ids == "input":
+            events.warn("note", f"{name} reads its inputs as integer ids, so they are not standardised")
+            return federation.model_copy(update={"data": schema.model_copy(update={"raw_inputs": True})})
+        events.warn(
+            "note", f"{name} rounds standardised inputs to integers. If they are ids, set data.raw_inputs: true"
+        )
+    return federation
 
 
 class _Job(BaseModel):

@@ -11,6 +11,7 @@ from steadfed._use.outputs import check_output
 from steadfed._use.predict import head_of
 from steadfed_core.columns import expand
 from steadfed_core.errors import InputError
+from steadfed_core.models.custom import CustomBackbone
 from steadfed_core.models.linear import LinearMap
 from steadfed_core.scaling import input_limits
 from steadfed_runtime import storage
@@ -29,7 +30,7 @@ class _Standalone(nn.Module):
     def __init__(self, model: SiteModel, head: LinearMap) -> None:
         super().__init__()
         self.backbone, self._schema, self._problem = model.shared.backbone, model.plan.data, model.plan.problem
-        scaling, shape = self._schema.scaling, (-1, *[1] * (len(self._schema.input_shape) - 1))
+        scaling, shape = self._schema.input_scaling, (-1, *[1] * (len(self._schema.input_shape) - 1))
         for name, values in {
             "mean": torch.tensor(scaling.mean if scaling else [0], dtype=torch.float64).view(shape),
             "deviation": torch.tensor(scaling.deviation if scaling else [1], dtype=torch.float64).view(shape),
@@ -40,12 +41,13 @@ class _Standalone(nn.Module):
             self.register_buffer(name, values)
 
     def forward(self, raw: Tensor) -> Tensor:
-        x, scaling = raw * torch.ones_like(self.mean[:1]), self._schema.scaling  # to float64, whatever came
+        x, scaling = raw * torch.ones_like(self.mean[:1]), self._schema.input_scaling  # to float64, whatever came
         if self._schema.columns is not None:
             x = expand(self._schema.kinds, x, torch)
         x = ((x - self.mean) / self.deviation).nan_to_num(0.0)
         x = x if scaling is None else x.clamp(-self.limit, self.limit)
-        scores = torch.addmm(self.bias, self.backbone(x.float()).flatten(1), self.weight)
+        x = x if isinstance(self.backbone, CustomBackbone) else x.float()
+        scores = torch.addmm(self.bias, self.backbone(x), self.weight)
         return self._problem.estimates(scores)
 
 

@@ -16,12 +16,13 @@ from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.loading import open_source, read_site
 from steadfed_worker.data.rows import inputs
 from steadfed_worker.inference.site_model import MODEL, SiteModel
+from steadfed_worker.inference.typical_site import borrow_buffers
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Objective, Private
 
 
 def head_of(model: SiteModel, folder: Path) -> LinearMap:
-    """The site's own; or in the coordinator's model, the common one."""
+    """The site's own; or in the coordinator's model the common one, for which the backbone gets a site's buffers."""
     if model.head is not None:
         return model.head
     if model.shared.common is None:
@@ -29,6 +30,7 @@ def head_of(model: SiteModel, folder: Path) -> LinearMap:
             f"{folder} holds only the shared backbone, since {model.plan.model.head.kind} heads are private. "
             f"Pass a site's folder, such as {folder / 'sites' / 'NAME'}, or make one with `steadfed personalize`."
         )
+    borrow_buffers(model.shared, folder if folder.is_file() else folder / MODEL)
     return LinearMap.copy_of(model.shared.common)
 
 
@@ -37,7 +39,7 @@ def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugi
     check_output(out, data, folder / MODEL)
     schema, head, shared = model.plan.data, head_of(model, folder), model.shared
     source = open_source(data, schema, loader, with_labels=False)
-    x = torch.tensor(scaled_inputs(inputs(source, schema), schema.scaling), device=shared.device)
+    x = torch.tensor(scaled_inputs(inputs(source, schema), schema.input_scaling), device=shared.device)
     with torch.no_grad():
         scores = torch.cat([head(shared.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
     files = source.others.get("file") if isinstance(source, Arrays) else None

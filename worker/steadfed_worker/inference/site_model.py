@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Self
 
 import torch
-from torch import Tensor
 
 from steadfed_core.errors import InputError
 from steadfed_core.models.linear import LinearMap
@@ -29,7 +28,7 @@ class SiteModel:
 
     def save(self, folder: Path, *, durable: bool = True) -> None:
         own = {} if self.head is None else {f"{_OWN}.weight": self.head.weight.T, f"{_OWN}.bias": self.head.bias}
-        arrays = {name: _storable(tensor) for name, tensor in (self.shared.tensors() | own).items()}
+        arrays = {name: tensor.cpu().numpy() for name, tensor in (self.shared.tensors() | own).items()}
         storage.write_tensors(folder / MODEL, arrays, {"plan": self.plan.plain()}, durable=durable)
 
     @classmethod
@@ -48,11 +47,5 @@ class SiteModel:
             backbone = backbone or (plan.model.backbone if isinstance(plan.model.backbone, Plugin) else None)
         plan = with_own_backbone(plan, backbone)
         shared = build_shared_model(plan, device)
-        for name, tensor in shared.tensors().items():
-            if name in tensors:
-                tensor.copy_(tensors[name])
+        shared.restore(tensors)
         return cls(plan, shared, head)
-
-
-def _storable(tensor: Tensor) -> "storage.Array":
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()

@@ -24,7 +24,7 @@ class Examples:
 
     @classmethod
     def of(cls, rows: Rows, problem: Problem, device: torch.device) -> "Examples":
-        x, y = scaled_inputs(rows.x, problem.schema.scaling), problem.y_of(rows.y)
+        x, y = scaled_inputs(rows.x, problem.schema.input_scaling), problem.y_of(rows.y)
         return cls(torch.tensor(x, device=device), torch.tensor(y, device=device))
 
     def __len__(self) -> int:
