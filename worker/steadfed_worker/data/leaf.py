@@ -15,7 +15,8 @@ from steadfed_runtime import events
 from steadfed_runtime.text import read_text
 from steadfed_worker.data.arrays import Arrays, Shape, as_arrays, in_one_shape
 
-_MAX_VALUES = 2**27  # while it is parsed, each is a Python object
+_MAX_BYTES = 500_000_000
+_MAX_VALUES = 2**26  # while it is parsed, each is a Python object
 _MAX_NAME = 1000  # every row gets room for the longest label or user
 
 
@@ -39,7 +40,7 @@ def _parse(path: Path) -> Any:
                 found["x"] = None
         return found
 
-    text = read_text(path)
+    text = read_text(path, _MAX_BYTES)
     if (values := sum(map(text.count, ",[{"))) > _MAX_VALUES:
         raise InputError(
             f"{path} has about {values:,} values, over the limit of {_MAX_VALUES:,}. Split it, or save it as NPZ."

@@ -103,21 +103,21 @@ def _width(files: Sequence[_File], first: int) -> int:
 def _parse(path: Path, *, with_labels: bool) -> _File:
     from sklearn.datasets import load_svmlight_file
 
-    def parse(some: list[str]) -> Any:
-        text = "\n".join(some)
+    def parse(text: str) -> Any:
         text = text if with_labels else re.sub(r"^(?=[ \t]*\d+:)", "0 ", text, flags=re.MULTILINE)
         with np.errstate(over="ignore"):  # an infinite value is reported later, with its row
             return load_svmlight_file(io.BytesIO(text.encode()), dtype=np.float32, zero_based=True)
 
-    lines = read_text(path).replace("\u00a0", " ").split("\n")
+    content = read_text(path).replace("\u00a0", " ")
     try:
-        x, y = parse(lines)
+        x, y = parse(content)
     except (ValueError, OverflowError):
+        lines = content.split("\n")
         low, high = 0, len(lines)
         while high - low > 1:
             middle = (low + high) // 2
             try:
-                parse(lines[low:middle])
+                parse("\n".join(lines[low:middle]))
                 low = middle
             except (ValueError, OverflowError):
                 high = middle
