@@ -31,6 +31,17 @@ class Predictions:
         present: list[int] = np.unique(self.truth).tolist()
         return present if self.scores.shape[1] > 2 else [index for index in present if index == 1]
 
+    @property
+    def probabilities(self) -> NDArray[np.float64]:
+        """A copy of the scores, cut to [0, 1] and made to sum to 1. Probabilities come out as they are."""
+        cut = self.scores.clip(np.finfo(float).tiny, 1)
+        return np.asarray(cut / cut.sum(axis=1, keepdims=True))
+
+    def tally(self, classes: list[int]) -> NDArray[np.int64]:
+        """Three counts for each of these classes: its rows answered rightly, its rows, and the rows given it."""
+        groups = self.truth[self.answers == self.truth], self.truth, self.answers
+        return np.stack([np.bincount(group, minlength=self.scores.shape[1])[classes] for group in groups])
+
 
 class Metric(Variant):
     """One number for a site's predictions."""
@@ -64,4 +75,6 @@ class Metric(Variant):
     def show(self, value: float | None) -> str:
         if value is None:
             return "not measured"
-        return f"{value:.1%}" if self.is_percentage else f"{value:.3f}" if self.bounds[1] == 1 else f"{value:.5g}"
+        if self.is_percentage:
+            return f"{value:.1%}"
+        return f"{value:.3f}" if self.bounds[1] == 1 and value > -100 else f"{value:.5g}"
