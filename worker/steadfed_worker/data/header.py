@@ -41,9 +41,10 @@ def find_header(top: list[Row], wanted: Wanted) -> int | None:
     matches = {index: len(names.intersection(map(fold, top[index]))) for index in having}
     best: int | None = None
     for index in having:
-        if (best is None or _outranks(top[index], top[best], wanted.anchor, matches[index] - matches[best])) and (
-            not _is_data(top, index, wanted.anchor)
-        ):
+        better = best is None or matches[index] > matches[best]
+        if best is not None and matches[index] == matches[best]:
+            better = _is_title(top, best, index, wanted.anchor)
+        if better and not _is_data(top, index, wanted.anchor):
             best = index
     return best
 
@@ -56,42 +57,53 @@ def _place(row: Row, anchor: str) -> int:
     return list(map(fold, row)).index(fold(anchor))
 
 
-def _outranks(later: Row, earlier: Row, anchor: str, more_matches: int) -> bool:
-    """Whether the earlier row is a title. If it is not, the later has a value that is spelled like a column."""
-    if more_matches:
-        return more_matches > 0
-    has_numbers = any(value_of(cell) is not None for cell in later)
-    beneath = _place(later, anchor) == _place(earlier, anchor)
-    if earlier[0].startswith("# ") and not later[0].startswith("#") and not has_numbers:
+def _numbers(row: Sequence[str]) -> dict[int, float]:
+    return {place: value for place, cell in enumerate(row) if (value := value_of(cell)) is not None}
+
+
+def _ranges_below(top: list[Row], index: int) -> dict[int, tuple[float, float]]:
+    """The least and the greatest value of each column that is mostly numbers below a row."""
+    below = [row for row in top[index + 1 :] if len(row) == len(top[index])]
+    columns = (list(_numbers(column).values()) for column in zip(*below, strict=True))
+    return {place: (min(each), max(each)) for place, each in enumerate(columns) if 2 * len(each) > len(below)}
+
+
+def _names_numbers(top: list[Row], index: int) -> bool:
+    """Whether a row has a word above a column of numbers, as a header does."""
+    above = (top[index][place] for place in _ranges_below(top, index))
+    return any(value_of(cell) is None and not cells.is_missing(cell, among_numbers=True) for cell in above)
+
+
+def _is_title(top: list[Row], first: int, second: int, anchor: str) -> bool:
+    """Of two rows that name the anchor. If the first is no title, the second has a value spelled like a column."""
+    earlier, later = top[first], top[second]
+    if earlier[0].startswith("# ") and not later[0].startswith("#") and not _numbers(later):
         return True
-    if _filled(later) <= _filled(earlier) or (beneath and has_numbers and _filled(earlier) > 1):
+    if _filled(later) <= _filled(earlier):
         return False
-    return 2 * _filled(earlier) <= _filled(later) or not (beneath or has_numbers)
+    if _filled(earlier) == 1:
+        return True
+    if _place(later, anchor) == _place(earlier, anchor):
+        return not _numbers(later) and (2 * _filled(earlier) <= _filled(later) or _names_numbers(top, second))
+    return not _numbers(later) or 2 * _filled(earlier) <= _filled(later)
 
 
 def _is_data(top: list[Row], index: int, anchor: str) -> bool:
     """Whether a row that names the anchor has numbers, and looks like the rows around it."""
-    row = top[index]
-    numbers = {place: value for place, cell in enumerate(row) if (value := value_of(cell)) is not None}
+    row, at = top[index], _place(top[index], anchor)
+    numbers = _numbers(row)
     if not numbers:
         return False
-    below = list(zip(*(other for other in top[index + 1 :] if len(other) == len(row)), strict=True))
-    at = _place(row, anchor)
-    if at not in numbers and not (below and fold(anchor) in map(fold, below[at])):
+    recurs = sum(len(other) == len(row) and fold(other[at]) == fold(anchor) for other in top) > 1
+    if not (at in numbers or recurs) or _names_numbers(top, index):
         return False
-    outside = 0
-    for place, column in enumerate(below):
-        values = [value for cell in column if (value := value_of(cell)) is not None]
-        if 2 * len(values) <= len(column):
-            outside += place in numbers
-        elif place in numbers:
-            outside += not min(values) <= numbers[place] <= max(values)
-        elif not cells.is_missing(row[place], among_numbers=True):
-            return False  # a name above numbers
-    if any(len(other) == len(row) and any(value_of(cell) is not None for cell in other[2:]) for other in top[:index]):
+    if any(len(other) == len(row) and _numbers(other[2:]) for other in top[:index]):
         return True
-    counts_up = len(numbers) > 1 and all(b - a == 1 for a, b in pairwise(numbers.values()))
-    return not counts_up and 2 * outside <= len(numbers)
+    if len(numbers) > 1 and all(b - a == 1 for a, b in pairwise(numbers.values())):
+        return False  # years, or the names that pandas gives
+    ranges = _ranges_below(top, index)
+    inside = sum(place in ranges and ranges[place][0] <= value <= ranges[place][1] for place, value in numbers.items())
+    return 2 * inside >= len(numbers)
 
 
 def no_header(path: Path, top: list[Row], wanted: Wanted) -> InputError:
