@@ -71,13 +71,15 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
             "either. Retype that character, or save the file again as UTF-8."
         )
     if match is None or "\0" in (text := str(match)):
-        raise InputError(f"{path} is not a text file. Check the path, or save it again as UTF-8 text.")
+        raise InputError(
+            f"{path} is not a text file, since it has NUL bytes. Check the path, or save it again as UTF-8 text."
+        )
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _encodings(raw: bytes) -> list[str]:
     """Those that the library may choose from. Left to itself, it takes damaged UTF-8 for Windows-1252."""
-    if b"\0" in raw[:200] or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if 8 * raw[:200].count(0) > len(raw[:200]) or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
     valid = raw.decode(errors="ignore")
     return ["utf_8"] if len(valid.encode()) == len(raw) or _MEANT_AS_UTF8.search(valid) else ["cp1252"]

@@ -30,7 +30,7 @@ def test_damaged_utf8_is_refused_at_its_line(tmp_path, word, strays):
         read(tmp_path, f"{word}\n".encode() + b"1,plain\n" * 200 + b"38\xb0\n" * strays)
 
 
-@pytest.mark.parametrize("raw", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"a,b\n" * 100 + b"\0\n", bytes(64)])
+@pytest.mark.parametrize("raw", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"a,b\n1,p\0\n2,q\n" + b"3", bytes(64)])
 def test_other_bytes_are_not_text(tmp_path, raw):
     with pytest.raises(InputError, match="not a text file"):
         read(tmp_path, raw)

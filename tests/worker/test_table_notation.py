@@ -182,3 +182,8 @@ def test_a_run_stored_without_a_notation_resumes(tmp_path):
     record_experiment(setup, tmp_path / "run")
     steadfed.run(experiment, transport="inprocess", out=tmp_path / "run", resume=True, device="cpu")
     assert json.loads((tmp_path / "run/summary.json").read_text())["metric"]["per_client"].keys() == {"t"}
+
+
+def test_labels_that_differ_by_a_full_stop_are_pointed_out(tmp_path, caplog):
+    load(write(tmp_path / "t.csv", "a,y", "A+,ill", "A-,ill.", "A+,well"))
+    assert caplog.messages == ["the target has both 'ill' and 'ill.'. If they are one label, correct the data"]

@@ -18,7 +18,7 @@ from steadfed_runtime import events
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.dates import DateColumn
-from steadfed_worker.data.labels import as_shown, without_synonyms
+from steadfed_worker.data.labels import as_shown, note_near_twins, without_synonyms
 from steadfed_worker.data.rows import Source, array_labels
 from steadfed_worker.data.summaries import summarise_dates
 from steadfed_worker.data.table import Table
@@ -106,6 +106,7 @@ def _classes(data: Data, sources: Sequence[Source]) -> Classes | None:
             f"data.task is classification, but the target has {len(found)} distinct values ({listing(found, 4)}).\n"
             "Check the target, or set data.task to regression.",
         )
+    note_near_twins(found.values(), "the target")
     return list(found.values())
 
 
@@ -131,6 +132,7 @@ def infer_columns(tables: Sequence[Table], skip: Sequence[str]) -> Columns:
         elif len(levels := spellings(tables, name)) > min(_MAX_LEVELS, max(10, rows // 2)):
             events.warn("note", f"left out the column {name}: with {len(levels)} values, it looks like an identifier")
         else:
+            note_near_twins(levels.values(), f"column {name}")
             columns[name] = list(levels.values())
     if not columns:
         raise SettingError("data.path", "data.path: no column is left to learn from.\nAdd feature columns.")

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import datetime, time, timedelta
 from enum import Enum
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 _MISSING = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n"})
 # Missing among numbers, but real levels among labels.
 _NO_NUMBER = frozenset({"none", "-", "--", "–", "—", ".", "missing", "unknown"})
-_SPREADSHEET_ERRORS = frozenset({"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"})
+SPREADSHEET_ERRORS = frozenset({"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"})
 TRUTHS = {"false": 0, "true": 1}
 
 _PLAIN = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:e[+-]?\d++)?", re.ASCII)
@@ -63,13 +64,13 @@ class Stored16(Stored):
 def written(value: object, kind: type[Stored] = Stored) -> str:
     """The cell for a typed value. Dates and times are in ISO 8601, and a duration is its seconds."""
     match value:
-        case str():
-            return value
-        case None:
-            return ""
         case float() | decimal_types.Decimal():
             text = str(value).removesuffix(".0")
             return kind(text) if "." in text else text
+        case str() | int():
+            return str(value)
+        case None:
+            return ""
         case datetime() if value.time() == time():
             return str(value.date())
         case timedelta():
@@ -82,12 +83,14 @@ def written(value: object, kind: type[Stored] = Stored) -> str:
 
 def fold(text: str) -> str:
     """Names and labels match whatever their case, spacing or Unicode form."""
+    if text.isascii():
+        return " ".join(text.lower().split())
     return " ".join(unicodedata.normalize("NFKC", text).replace("\u200b", "").replace("\ufeff", "").casefold().split())
 
 
 def is_missing(cell: str, *, among_numbers: bool = False) -> bool:
     folded = fold(cell)
-    return folded in _MISSING or (among_numbers and (folded in _NO_NUMBER or folded in _SPREADSHEET_ERRORS))
+    return folded in _MISSING or (among_numbers and (folded in _NO_NUMBER or folded in SPREADSHEET_ERRORS))
 
 
 def number(cell: str, decimal: Decimal = Decimal.POINT) -> float | None:
@@ -97,9 +100,11 @@ def number(cell: str, decimal: Decimal = Decimal.POINT) -> float | None:
 
 def _digits(cell: str, decimal: Decimal) -> str | None:
     """A number as Python writes it, but with all its zeros."""
+    if cell[:1].isalpha():
+        return None
     if isinstance(cell, Stored) or ((decimal is Decimal.POINT or "." not in cell) and _PLAIN.fullmatch(cell)):
         return cell
-    mark, separator = decimal.value
+    mark, separator = ".," if decimal is Decimal.POINT else ",."
     text = fold(cell).replace("−", "-").replace("–", "-")
     if _SPACED.fullmatch(text):
         text = re.sub(r"[ '’]", "", text)
@@ -125,6 +130,7 @@ def split_unit(cell: str) -> tuple[str, str]:
     return "-" * bracketed + found["minus"] + found["sign"] + found["digits"], found["before"] or found["after"] or ""
 
 
+@lru_cache(maxsize=256)
 def is_currency(unit: str) -> bool:
     return bool(re.fullmatch(_CURRENCY, unit))
 
@@ -135,6 +141,8 @@ def label(value: object, decimal: Decimal = Decimal.POINT) -> str:
         exact = float(value)
         return str(int(exact)) if exact.is_integer() else repr(float(str(type(value).precision(exact))))
     text = fold(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    if text[:1].isalpha():
+        return text
     if re.fullmatch(r"[+-]?\d{1,1000}", text, re.ASCII):
         return str(int(text))
     if (numeric := number(text, decimal)) is None:
@@ -145,7 +153,7 @@ def label(value: object, decimal: Decimal = Decimal.POINT) -> str:
 def code(cell: str, decimal: Decimal = Decimal.POINT) -> str:
     """A label with the zeros that may tell two codes apart: `038.9` and `38.90` stay, but `63.0` is `63`."""
     digits = None if isinstance(cell, Stored) else _digits(cell, decimal)
-    found = re.fullmatch(r"\+?(-?0\d+)(?:\.0*)?|\+?(-?0\d+\.\d+|-?\d+\.0*+\d+0)", digits or "")
+    found = digits and re.fullmatch(r"\+?(-?0\d+)(?:\.0*)?|\+?(-?0\d+\.\d+|-?\d+\.0*+\d+0)", digits)
     return found[1] or found[2] if found else label(cell, decimal)
 
 

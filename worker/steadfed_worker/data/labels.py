@@ -22,11 +22,12 @@ def tell_apart(distinct: Iterable[str], decimal: Decimal = Decimal.POINT) -> dic
     Zeros count where the column spells one number in two ways. Leading zeros also count unless they only pad
     whole numbers to one width, as in 01 to 12, which another file may write as 1 to 12.
     """
-    pairs = {cell: (cells.label(cell, decimal), cells.code(cell, decimal)) for cell in distinct}
+    meanings = {cell: cells.label(cell, decimal) for cell in distinct}
+    pairs = {cell: (label, cells.code(cell, decimal)) for cell, label in meanings.items() if not label[:1].isalpha()}
     ways = Counter(label for label, _ in set(pairs.values()))
     numeric = [code for _, code in pairs.values() if cells.number(code) is not None]
     padded = all(map(str.isdigit, numeric)) and len(set(map(len, numeric))) == 1
-    return {
+    return meanings | {
         cell: code if ways[label] > 1 or (has_leading_zero(code) and not padded) else label
         for cell, (label, code) in pairs.items()
     }
@@ -45,6 +46,9 @@ def find(distinct: Iterable[str], known: Sequence[str], where: str, decimal: Dec
     found: dict[str, int] = {}
     ways: dict[int, set[str]] = {}
     for cell in distinct:
+        if cell[:1].isalpha() and (word := cells.fold(cell)) not in _SYNONYMS:
+            found[cell] = by_code.get(word, -1)
+            continue
         code, label = cells.code(cell, decimal), cells.label(cell, decimal)
         tries = (
             by_code.get(code),
@@ -68,6 +72,14 @@ def as_shown(label: str, cell: object) -> str:
     if isinstance(cell, str) and (cells.number(label) is None or (label.isdigit() and cell.strip().isdigit())):
         return " ".join(cell.split())
     return label
+
+
+def note_near_twins(known: Iterable[str], where: str) -> None:
+    """`ill` and `ill.` stay two labels, but someone should look."""
+    seen: dict[str, str] = {}
+    for name in known:
+        if (first := seen.setdefault(cells.fold(name).strip(".,;:!'\""), name)) != name and cells.number(name) is None:
+            events.warn("note", f"{where} has both {first!r} and {name!r}. If they are one label, correct the data")
 
 
 def without_synonyms(labels: Iterable[str]) -> list[str]:

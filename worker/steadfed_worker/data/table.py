@@ -65,9 +65,9 @@ class Table:
         return InputError(f"{self._place(name, cell)}, {problem}")
 
     def _evidence_in(self, name: str) -> Evidence:
-        if name not in self._evidence:
-            self._evidence[name] = Evidence.of(name, self.column(name))
-        return self._evidence[name]
+        if (key := cells.fold(name)) not in self._evidence:
+            self._evidence[key] = Evidence.of(name, self.column(name))
+        return self._evidence[key]
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -114,16 +114,27 @@ class Table:
     def _plain_numbers(self, name: str) -> NDArray[np.float64] | None:
         """The quick way, for a column with nothing but clean numbers."""
         column = self.column(name)
+        joined = "".join(column)
+        commas = self._evidence_in(name).mark is Decimal.COMMA and "." not in joined and self.decimal is Decimal.COMMA
+        texts = (cell.replace(",", ".") for cell in column) if commas else column
         try:
-            values = np.fromiter(map(float, column), np.float64, len(column))
+            values = np.fromiter(map(float, texts), np.float64, len(column))
         except ValueError:
             return None
-        joined = "".join(column)
         plain = "_" not in joined and ("." not in joined or self.decimal is Decimal.POINT)
         return values if plain and (np.abs(values) <= _LARGEST).all() else None
 
     def count_kinds(self, name: str) -> tuple[int, int]:
         """How many of a column's cells are numbers, and how many are other text."""
+        if name not in self._kinds:
+            self._kinds[name] = self._count_kinds(name)
+        return self._kinds[name]
+
+    @cached_property
+    def _kinds(self) -> dict[str, tuple[int, int]]:
+        return {}
+
+    def _count_kinds(self, name: str) -> tuple[int, int]:
         if self._plain_numbers(name) is not None:
             return len(self), 0
         numbers = texts = 0
@@ -151,6 +162,8 @@ class Table:
                 digits, unit = cells.split_unit(cell)
                 value = cells.TRUTHS.get(cells.fold(cell), cells.number(digits, self.decimal))
             if value is None and cells.is_missing(digits, among_numbers=True):
+                if cells.fold(cell) in cells.SPREADSHEET_ERRORS:
+                    events.warn("note", f"{self._place(name, cell)}, read as missing")
                 values[cell] = np.nan
                 continue
             if not own and not marked and cells.is_currency(unit):
@@ -163,7 +176,7 @@ class Table:
         if bare and own and not cells.is_currency(own):
             values |= self._in_unit(name, {cell: values[cell] for cell in bare}, mixed=marked)
         if self.separator == "," and self.evidence.mark is Decimal.COMMA:
-            shown = Evidence.of(name, column)
+            shown = self._evidence_in(name)
             if shown.doubt and not shown.has_commas:
                 self._note_reading(*shown.doubt, Decimal.COMMA)
         return np.fromiter(map(values.__getitem__, column), np.float64, len(column))
