@@ -187,3 +187,14 @@ def test_a_run_stored_without_a_notation_resumes(tmp_path):
 def test_labels_that_differ_by_a_full_stop_are_pointed_out(tmp_path, caplog):
     load(write(tmp_path / "t.csv", "a,y", "A+,ill", "A-,ill.", "A+,well"))
     assert caplog.messages == ["the target has both 'ill' and 'ill.'. If they are one label, correct the data"]
+
+
+@pytest.mark.parametrize(("cell", "value"), [("4.250", 4250), ("1,5", 1.5), ("4,250", 4.25)])
+def test_a_single_column_has_no_separator_to_go_by(tmp_path, cell, value):
+    schema = numeric_schema("a", notation={"decimal": "comma"})
+    assert to_predict(write(tmp_path / "t.csv", "a", cell), schema) == [[value]]
+
+
+def test_an_unused_column_may_show_the_mark(tmp_path):
+    schema, rows = load(write(tmp_path / "t.csv", *TRAINED["comma"]), columns={"a": "number"})
+    assert (schema.notation.decimal, rows["t"].x.tolist()) == ("comma", [[4250], [900]])

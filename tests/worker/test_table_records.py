@@ -79,6 +79,7 @@ FIRMS = ["firm,a,b,y", "Shell,10,1.5,p", "BP,20,2.5,q", "Eni,40,3,p", "OMV,5,1,q
     [
         ("Total,30,2,p", True),
         ("Sum,12,2,q", True),
+        ("mean,30,2,", True),
         ("Shell,,,", True),
         ("NA,,,", True),
         ("Total,75,8,", False),

@@ -190,3 +190,7 @@ def test_the_limit_holds_for_what_a_gzip_file_unzips_to(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "MAX_BYTES", 10**6)
     with pytest.raises(InputError, match="over 1 MB once unzipped, but a table may have at most"):
         read_table(tmp_path / "t.csv.gz", "y")
+
+
+def test_a_comma_in_a_parquet_files_text_groups_thousands(tmp_path):
+    assert to_predict(parquet(tmp_path / "t.parquet", a=["1,234"]), numeric_schema("a")) == [[1234]]

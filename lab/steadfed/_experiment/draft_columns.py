@@ -24,6 +24,7 @@ from steadfed_core.columns.target import TargetSummary, target_min, target_power
 from steadfed_core.errors import InputError, listing
 from steadfed_runtime import events
 from steadfed_worker.data import cells
+from steadfed_worker.data.labels import note_near_twins
 from steadfed_worker.data.summaries import summarise_column
 from steadfed_worker.data.table import Table
 
@@ -76,6 +77,7 @@ def draft_columns(
     if not columns:
         raise InputError("no column is left to learn from. Add feature columns.")
     if not regression:
+        note_near_twins(spellings(tables, target).values(), "the target")
         return ColumnsDraft(columns, left_out)
 
     def summarise(table: Table, rows: Sequence[NDArray[np.intp]]) -> list[TargetSummary]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from steadfed._experiment.yaml_text import flow
 from steadfed_core.settings.notation import Notation
 from steadfed_worker.data import cells
-from steadfed_worker.data.decimal_marks import common_mark
+from steadfed_worker.data.decimal_marks import Evidence, common_mark
 from steadfed_worker.data.header import value_of
 from steadfed_worker.data.table import Table
 from steadfed_worker.data.table_formats import number_columns
@@ -34,9 +34,15 @@ def settle(
         for name in names
         if cells.fold(name) not in settled and (unit := _unit(tables, name, sure=numeric is not None, eager=eager))
     }
-    decimal = given.decimal or common_mark((table.evidence, table.separator) for table in tables)
+    decimal = given.decimal or common_mark((_evidence(table), table.separator) for table in tables)
     notation = Notation(decimal=decimal, units=units | given.units, header=given.header)
     return [replace(table, notation=notation) for table in tables]
+
+
+def _evidence(table: Table) -> Evidence:
+    """Columns that are not used count only where the others leave a doubt."""
+    unclear = table.evidence.mark is None and table.evidence.doubt and table.separator != ","
+    return table.all_evidence if unclear else table.evidence
 
 
 def for_schema(tables: Sequence[Table], columns: Mapping[str, object], numeric_target: str | None) -> Notation | None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from steadfed_core.errors import InputError
 from steadfed_runtime import events
 from steadfed_runtime.text import read_text
-from steadfed_worker.data.header import WITHIN, Row, Wanted, find_header
-from steadfed_worker.data.records import Line, assemble
+from steadfed_worker.data.header import WITHIN, Line, Row, Wanted, find_header
+from steadfed_worker.data.records import assemble
 from steadfed_worker.data.table import Table
 from steadfed_worker.data.table_limits import MAX_BYTES, MAX_CELLS, check_cells
 
@@ -36,7 +36,7 @@ def _separator(start: str, wanted: Wanted) -> str:
     tops = {separator: _top(start, separator) for separator in _SEPARATORS}
     tops[" "] = _top(_single_spaced(start), " ")
 
-    def fit(separator: str) -> tuple[bool, bool, int]:
+    def fit(separator: str) -> tuple[bool, bool, int, bool]:
         top = tops[separator]
         at = find_header(top, wanted)
         below = top if at is None else top[at + 1 :]
@@ -44,8 +44,8 @@ def _separator(start: str, wanted: Wanted) -> str:
         regular = width > 1 and 2 * count > len(below)
         if separator == " ":  # any sentence has spaces, so they need more proof, and come last
             named = at is not None and regular and abs(len(top[at]) - width) <= 1
-            return named, False, width if regular else 0
-        return (False, regular, width * regular) if at is None else (True, True, len(top[at]))
+            return named, False, width * regular, False
+        return (False, regular, width * regular, False) if at is None else (True, True, len(top[at]), width == 1)
 
     return max(tops, key=fit)
 

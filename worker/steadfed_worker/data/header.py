@@ -11,6 +11,7 @@ from steadfed_worker.data import cells
 from steadfed_worker.data.cells import Decimal, fold
 
 Row = list[str]
+Line = tuple[int, Row]  # with its number in the file
 
 WITHIN = 50  # rows from the top
 
@@ -26,6 +27,10 @@ class Wanted:
 
     def in_row(self, row: Row) -> bool:
         return fold(self.anchor) in map(fold, row)
+
+
+def is_empty(row: Row) -> bool:
+    return not "".join(row).strip()
 
 
 def value_of(cell: str) -> float | None:
@@ -70,8 +75,13 @@ def _ranges_below(top: list[Row], index: int) -> dict[int, tuple[float, float]]:
 
 def _names_numbers(top: list[Row], index: int) -> bool:
     """Whether a row has a word above a column of numbers, as a header does."""
-    above = (top[index][place] for place in _ranges_below(top, index))
-    return any(value_of(cell) is None and not cells.is_missing(cell, among_numbers=True) for cell in above)
+    row = top[index]
+    below = [other for other in top[index + 1 :] if len(other) == len(row)]
+    return any(
+        2 * len(_numbers([other[place] for other in below])) > len(below)
+        for place, cell in enumerate(row)
+        if value_of(cell) is None and not cells.is_missing(cell, among_numbers=True)
+    )
 
 
 def _is_title(top: list[Row], first: int, second: int, anchor: str) -> bool:

@@ -30,7 +30,7 @@ def read_parquet(path: Path, wanted: Wanted) -> Table:
         raise InputError(f"{path} has a value that cannot be read ({error}). Correct it.") from None
     if not columns[0]:
         raise InputError(f"{path} has a header but no rows. Add data, or leave this site out.")
-    table = Table(path, names, columns, list(range(1, len(columns[0]) + 1)))
+    table = Table(path, names, columns, list(range(1, len(columns[0]) + 1)), usual_mark=cells.Decimal.POINT)
     table.column(wanted.anchor)
     return table
 

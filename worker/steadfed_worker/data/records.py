@@ -1,6 +1,5 @@
 """Tells a table's records from its title, comments, repeated headers, totals and footnotes."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,14 +9,11 @@ from pathlib import Path
 from steadfed_core.errors import InputError
 from steadfed_runtime import events
 from steadfed_worker.data import cells
-from steadfed_worker.data.cells import Decimal, fold
-from steadfed_worker.data.header import WITHIN, Row, Wanted, find_header, no_header, value_of
+from steadfed_worker.data.cells import fold
+from steadfed_worker.data.header import WITHIN, Line, Row, Wanted, find_header, is_empty, no_header, value_of
 from steadfed_worker.data.table import Table
+from steadfed_worker.data.totals import TOTAL, without_totals
 
-Line = tuple[int, Row]
-
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?")
-_SUMMARY = re.compile(r".*total.*|(sum|summe|somme|suma|gesamt|all|overall|mean|average|avg)\b.*")
 _REMARK = re.compile(r"\s*([#*†(\[©]|//|--|```)|.*(: |:$)")
 _RULE = re.compile(r"[-=+: ]*[-=]{3}[-=+: ]*")
 
@@ -25,7 +21,7 @@ _RULE = re.compile(r"[-=+: ]*[-=]{3}[-=+: ]*")
 def assemble(path: Path, lines: Iterable[Line], wanted: Wanted, separator: str = "") -> Table:
     """A table from numbered rows of cells."""
     rows = list(lines)
-    starts = list(islice((index for index, (_, row) in enumerate(rows) if not _is_empty(row)), 2 * WITHIN))
+    starts = list(islice((index for index, (_, row) in enumerate(rows) if not is_empty(row)), 2 * WITHIN))
     if not starts:
         raise InputError(f"{path} is empty. It needs a header row, and rows of data.")
     top = [rows[index][1] for index in starts]
@@ -37,17 +33,18 @@ def assemble(path: Path, lines: Iterable[Line], wanted: Wanted, separator: str =
     width = named[-1] + 1
     body = _records(path, body, header, width, wanted)
     if len(named) > 1:
-        body = _without_totals(path, _without_footnotes(path, body, header, width, wanted))
+        body = without_totals(path, _without_footnotes(path, body, header, width, wanted))
     if not body:
         raise InputError(f"{path} has a header but no rows. Add data, or leave this site out.")
     for number, row in body:
-        if len(row) < width or (len(row) > len(header) and not _is_empty(row[len(header) :])):
+        if len(row) < width or (len(row) > len(header) and not is_empty(row[len(header) :])):
             raise InputError(
                 f"{path}, line {number}: this row has {len(row)} cells, but the header has {len(header)}. "
                 "Give every row one cell for each column, and quote cells that contain the separator."
             )
     columns = list(zip(*(row for _, row in body), strict=False))
     names = [str(header[index]).strip() for index in named]
+    separator = "\n" if separator and len(header) == 1 else separator  # one column shows none
     return Table(path, names, [columns[index] for index in named], [number for number, _ in body], separator)
 
 
@@ -75,10 +72,6 @@ def _given_header(path: Path, top: list[Row], wanted: Wanted) -> Row:
     raise no_header(path, top, wanted)
 
 
-def _is_empty(row: Row) -> bool:
-    return not "".join(row).strip()
-
-
 def _records(path: Path, body: list[Line], header: Row, width: int, wanted: Wanted) -> list[Line]:
     """Without comments, repeats of the header, rules, and empty rows unless they count."""
     names = list(map(fold, header[:width]))
@@ -88,7 +81,7 @@ def _records(path: Path, body: list[Line], header: Row, width: int, wanted: Want
     passed: list[int] = []
     for line in body:
         number, row = line
-        if _is_empty(row):
+        if is_empty(row):
             if wanted.every_record and (len(row) >= width or width == 1):
                 kept.append((number, [""] * width))
         elif row[0].startswith("#") and _is_comment(row, header, width):
@@ -101,7 +94,7 @@ def _records(path: Path, body: list[Line], header: Row, width: int, wanted: Want
             raise InputError(f"{path}, line {number}: the header comes again in another order. Split the file there.")
         else:
             kept.append(line)
-    while kept and _is_empty(kept[-1][1]):
+    while kept and is_empty(kept[-1][1]):
         kept.pop()
     if passed and wanted.every_record:
         events.warn("note", f"{path}, line {passed[0]}: comments and repeated headers are not counted as rows")
@@ -126,7 +119,7 @@ def _is_comment(row: Row, header: Row, width: int) -> bool:
 def _without_footnotes(path: Path, body: list[Line], header: Row, width: int, wanted: Wanted) -> list[Line]:
     """Drops the last lines while each is a remark, not a record with few cells filled."""
     end = len(body)
-    while end and (_is_empty(body[end - 1][1][1:]) or len(body[end - 1][1]) < width):
+    while end and (is_empty(body[end - 1][1][1:]) or len(body[end - 1][1]) < width):
         end -= 1
     seen = {fold(cell) for cell in {row[0] for _, row in body[:end]}} if end < len(body) else set()
     numeric = 2 * sum(value_of(cell) is not None for cell in islice(seen, 1000)) > min(len(seen), 1000)
@@ -134,7 +127,7 @@ def _without_footnotes(path: Path, body: list[Line], header: Row, width: int, wa
 
     def is_footnote(row: Row) -> bool:
         first = row[0]
-        if not _is_empty(row[1:]):
+        if not is_empty(row[1:]):
             return bool(_REMARK.match(first))
         if value_of(first) is not None and (len(row) >= width or cells.number(first) is not None):
             return False
@@ -143,79 +136,12 @@ def _without_footnotes(path: Path, body: list[Line], header: Row, width: int, wa
         if fold(first) in seen or cells.is_missing(first, among_numbers=True):
             return False
         wordy = len(first.split()) > 1 + max((len(cell.split()) for cell in seen), default=0)
-        return numeric or is_target or wordy or bool(_REMARK.match(first) or _TOTAL.fullmatch(fold(first)))
+        return numeric or is_target or wordy or bool(_REMARK.match(first) or TOTAL.fullmatch(fold(first)))
 
     kept = len(body)
-    while kept > end and (_is_empty(body[kept - 1][1]) or is_footnote(body[kept - 1][1])):
+    while kept > end and (is_empty(body[kept - 1][1]) or is_footnote(body[kept - 1][1])):
         kept -= 1
-    if notes := [number for number, row in body[kept:] if not _is_empty(row)]:
+    if notes := [number for number, row in body[kept:] if not is_empty(row)]:
         more = f", with the {len(notes) - 1} after it" if len(notes) > 1 else ""
         events.warn("note", f"{path}, line {notes[0]}: left out{more}, as it looks like a footnote")
     return body[:kept]
-
-
-def _without_totals(path: Path, body: list[Line]) -> list[Line]:
-    """Drops the rows that sum up those above them. A record may be named Total too, so the numbers decide."""
-    firsts = Counter(row[0] for _, row in body)
-    suspects = {cell for cell in firsts if not cell[:1].isdigit() and _SUMMARY.fullmatch(fold(cell[:60]))}
-    kept: list[Line] = []
-    since = 0
-    for index, line in enumerate(body):
-        number, row = line
-        near_end = index >= len(body) - 3
-        if row[0] in suspects:
-            total = _sums_up(row, kept, since) or (near_end and since > 0 and _sums_up(row, kept, 0))
-            total = total or (near_end and firsts[row[0]] == 1 and _is_no_record(row, kept))
-        else:
-            total = near_end and not row[0].strip() and len(kept) > 3 and _sums_up(row, kept, 0)
-        if not total:
-            kept.append(line)
-            continue
-        while kept and near_end and _is_empty(kept[-1][1]):
-            kept.pop()
-        since = len(kept)
-        events.warn("note", f"{path}, line {number}: left out, as it looks like a total")
-    return kept
-
-
-def _sums_up(row: Row, above: list[Line], start: int) -> bool:
-    """Whether most of a row's first few numbers are the sums of their columns from `start` on."""
-    places = list(islice((place for place, cell in enumerate(row) if value_of(cell)), 5))
-    sums = sum(_is_sum(row[place], above, start, place) for place in places)
-    return 2 * sums > len(places) and (len(places) > 1 or any(not cell.strip() for cell in row) or len(row) == 2)
-
-
-def _is_sum(cell: str, above: list[Line], start: int, place: int) -> bool:
-    def read(text: str, mark: Decimal) -> float:
-        return cells.number(cells.split_unit(text)[0], mark) or 0.0
-
-    for mark in Decimal:
-        claimed, total, count = read(cell, mark), 0.0, 0
-        for index in range(len(above) - 1, start - 1, -1):
-            row = above[index][1]
-            value = read(row[place], mark) if place < len(row) else 0.0
-            total, count = total + value, count + bool(value)
-            if count > 20 and abs(total) > 2 * abs(claimed):  # or every record named Total would read all above it
-                break
-        else:
-            if claimed and count > 1 and math.isclose(total, claimed, rel_tol=2e-3):
-                return True
-    return False
-
-
-def _is_no_record(row: Row, above: list[Line]) -> bool:
-    """Whether a row has a word where the others have numbers, lacks a cell that they all have, or dwarfs them."""
-    sample = [other for _, other in above[-200:] if len(other) >= len(row) and not _is_empty(other)]
-    columns = list(zip(*sample, strict=False))[: len(row)]
-    numeric = [2 * sum(value_of(cell) is not None for cell in column) > len(column) for column in columns]
-    if not columns or numeric[0]:
-        return bool(columns)
-    if not _TOTAL.fullmatch(fold(row[0])) and not re.match("mean|average|avg", fold(row[0])):
-        return False
-    lacks = any(not cell.strip() and all(map(str.strip, column)) for cell, column in zip(row, columns, strict=True))
-    beyond = sum(
-        (value_of(cell) or 0) > 2 * max(abs(value_of(other) or 0) for other in column)
-        for cell, column, is_numeric in zip(row, columns, numeric, strict=True)
-        if is_numeric
-    )
-    return lacks or 2 * beyond > sum(numeric)

@@ -30,6 +30,7 @@ class Table:
     columns: list[Sequence[str]]
     lines: list[int]
     separator: str = ""  # of a text file
+    usual_mark: Decimal | None = None  # of its format, for when nothing else tells
     notation: Notation = field(default_factory=Notation)
     numeric: Collection[str] | None = None  # the columns that will be read as numbers, if that is known yet
     _evidence: dict[str, Evidence] = field(default_factory=dict, repr=False)  # shared with every copy
@@ -75,16 +76,22 @@ class Table:
         wanted = set(map(cells.fold, self.names if self.numeric is None else self.numeric))
         return Evidence.joined(self._evidence_in(name) for name in self.names if cells.fold(name) in wanted)
 
+    @property
+    def all_evidence(self) -> Evidence:
+        return Evidence.joined(map(self._evidence_in, self.names))
+
     @cached_property
     def decimal(self) -> Decimal:
         """The mark that the file's own numbers show; or if they could be read either way, the notation's."""
         if self.evidence.mark is not None:
             return self.evidence.mark
-        elsewhere = Evidence.joined(map(self._evidence_in, self.names)).mark
+        elsewhere = self.all_evidence.mark
         if self.evidence.doubt is None:
             return elsewhere or Decimal.POINT
         name, cell = self.evidence.doubt
         mark = decimal_marks.resolve(cell, self.notation.decimal, elsewhere, self.separator)
+        if mark is None and self.notation.decimal is None:
+            mark = self.usual_mark
         if mark is None and self.notation.decimal is None:
             advice = "Save the numbers without separators, or set data.notation.decimal to point or comma."
             raise self.complaint(name, cell, f"whose comma could mark decimals or thousands. {advice}")
@@ -95,7 +102,8 @@ class Table:
                 "which could have decimals or thousands: the file's other columns do not have the decimal mark that "
                 "the federation uses. Write this number without a thousands separator, or with one more decimal.",
             )
-        if self.notation.decimal not in (None, "point") or elsewhere is Decimal.COMMA or "," in cell:
+        commas = self.notation.decimal not in (None, "point") or elsewhere is Decimal.COMMA or "," in cell
+        if commas or (self.separator == ";" and elsewhere is None):
             self._note_reading(name, cell, mark)
         return mark
 
