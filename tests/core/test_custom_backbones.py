@@ -96,3 +96,11 @@ def test_a_module_that_looks_its_inputs_up_gets_integers(how):
 
 def test_a_module_that_computes_with_its_inputs_is_not_taken_to_look_them_up():
     assert build("Counts").custom.ids is None
+
+
+def test_a_counter_is_no_statistic():
+    model = Model.model_validate({"backbone": "support.my_models:Awkward"})
+    shared = SharedModel(model, Schema(task="regression", shape=[64]), 0, torch.device("cpu"))
+    assert shared.local.learnt == ["norm.running_mean", "norm.running_var"]
+    shared.local.calibrate([torch.ones(4, 64)])
+    assert shared.custom.module.calls == 0

@@ -50,6 +50,15 @@ def _is_frozen(layer: nn.Module) -> bool:
     return bool(parameters) and not any(parameter.requires_grad for parameter in parameters)
 
 
+def _moves_evenly(values: Sequence[Tensor | None]) -> bool:
+    """Whether a buffer's successive values are the same, or differ by the same amount whatever the batch."""
+    known = [value.double() for value in values if value is not None]
+    if len(known) < len(values) or len({value.shape for value in known}) > 1:
+        return False
+    steps = torch.stack(known).nan_to_num().diff(dim=0)
+    return bool((steps == steps[0]).all())
+
+
 class LocalState(Buffers):
     """`forward` runs `module` on a batch, and `example` is a batch that it runs on."""
 
@@ -84,14 +93,15 @@ class LocalState(Buffers):
 
     @cached_property
     def learnt(self) -> list[str]:
-        """The buffers that training changes, and that therefore only a site knows."""
-        before, rows = self.buffers(), self._example.clone()
+        """The buffers that training changes, and that therefore only a site knows. Counters of steps are left out."""
+        states, rows = [self.buffers()], self._example.clone()
         rows[0] = 1
         with self.training(0, len(rows)), torch.no_grad():
-            self._forward(rows)
-        after = self.buffers()
-        super().load(before)
-        return [name for name, value in after.items() if name not in before or not torch.equal(before[name], value)]
+            for batch in (rows, rows, self._example):
+                self._forward(batch)
+                states.append(self.buffers())
+        super().load(states[0])
+        return [name for name in states[-1] if not _moves_evenly([state.get(name) for state in states])]
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         """Measure the running statistics afresh, as those of earlier rounds belong to earlier weights.

@@ -64,9 +64,7 @@ def fitted_to_plugins(federation: Federation, plugins: Iterable[Plugin]) -> Fede
         if custom.ids == "input":
             events.warn("note", f"{name} reads its inputs as integer ids, so they are not standardised")
             return federation.model_copy(update={"data": schema.model_copy(update={"raw_inputs": True})})
-        events.warn(
-            "note", f"{name} rounds standardised inputs to integers. If they are ids, set data.raw_inputs: true"
-        )
+        events.warn("note", f"{name} rounds standardised inputs to integers. If they are ids, set standardize: false")
     return federation
 
 

@@ -18,7 +18,7 @@ def borrow_buffers(shared: SharedModel, model_file: Path) -> None:
         arrays, _ = storage.read_tensors(file)
         sites[file.parent] = {
             name: torch.tensor(arrays[f"backbone.{name}"], device=shared.device)
-            for name in learnt
+            for name in (*learnt, *shared.local.buffers())
             if f"backbone.{name}" in arrays
         }
     if not sites:
