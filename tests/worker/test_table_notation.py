@@ -47,6 +47,7 @@ def test_the_schema_records_a_mark_only_if_it_is_not_the_plain_one(tmp_path, tra
         ("plain", ["a,b,wards", '7,1.125,"1,2"'], [7, 1.125]),
         ("plain", ["a;b;wards", "7.5;1.125;1,2", "7.5;1.125;3,4"], [7.5, 1.125]),
         ("plain", ["a,b", '"4,250",2'], "decimals or thousands"),
+        ("plain", ["a;b", "1,5;2.5", "1;3.5"], "other numbers have a decimal point"),
         ("comma", ["a;b;other", "4.250;2;0.5"], "decimals or thousands"),
     ],
 )

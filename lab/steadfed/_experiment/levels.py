@@ -16,7 +16,7 @@ _CODE_SHARE = 0.02
 
 def mixes_in_words(tables: Sequence[Table], name: str) -> bool:
     """Like 1, 2, 3+ and HIGH, or 250.1 and V58.6; unlike a measurement with a slip or a remark in it."""
-    if not any(table.count_kinds(name)[1] for table in tables):
+    if not all(map(sum, zip(*(table.count_kinds(name) for table in tables), strict=True))):
         return False
     numbers: Counter[float] = Counter()
     words: Counter[str] = Counter()

@@ -193,6 +193,9 @@ class Table:
         if value is not None and unit and unit != own and (own or unit == "%"):
             problem = f"but its other numbers are {f'in {own}' if own else 'plain'}. Write them all in one way."
             raise self.complaint(name, cell, problem)
+        if value is None and any(cells.number(cells.split_unit(cell)[0], each) is not None for each in Decimal):
+            mark = "point" if self.decimal is Decimal.POINT else "comma"
+            raise self.complaint(name, cell, f"but the file's other numbers have a decimal {mark}. Use one mark.")
         if value is None or unit not in ("", own):
             problem = "which is not a number like the others. Correct it, or leave the cell empty."
             raise self.complaint(name, cell, problem)
