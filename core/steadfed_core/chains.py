@@ -61,3 +61,11 @@ class NormLimit(Transform):
         limited = vector.clone()
         clip_rows_(limited[None], self.limit)
         return limited, state
+
+
+@dataclass(frozen=True)
+class Scale(Transform):
+    factor: float
+
+    def apply(self, vector: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
+        return vector * self.factor, state

@@ -211,9 +211,9 @@ def attacked(attack, method, knowledge="all", count=2):
 def test_inside_radius_finds_the_coordinators_radius_and_is_never_clipped(tmp_path, monkeypatch, method):
     reached, original = [], advance.advance
 
-    def watch(federation, state, replies, names):
+    def watch(federation, state, replies, *rest):
         length = float((replies.vectors[-1] - (state.g if method == "momentum" else 0)).norm())
-        reached.append(((step := original(federation, state, replies, names)).radius or 0) / length)
+        reached.append(((step := original(federation, state, replies, *rest)).radius or 0) / length)
         return step
 
     monkeypatch.setattr(advance, "advance", watch)

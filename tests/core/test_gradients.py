@@ -95,7 +95,7 @@ def test_ridge_matches_scikit_learn(rows, penalty, bias):
 
 def problem(loss, classes):
     schema = Schema(task="classification", classes=list("abc")[:classes], shape=[4])
-    return problem_of(schema, Model(backbone="linear", loss=loss).loss)
+    return problem_of(schema, Model(backbone="linear", loss=loss))
 
 
 TORCH_LOSSES = {

@@ -98,9 +98,9 @@ class RoundView:
 
     @cached_property
     def _last_aggregate(self) -> Tensor | None:
-        """The whole `g`: from the task, or as the mean step since the model was last seen. An optimiser hides it."""
+        """The whole `g`: from the task, or as the mean step since the model was last seen. None if that is hidden."""
         point, method, version = self.update.point, self.client.plan.method, self.update.task.model.version
-        if method.incoming():
+        if not method.steps_along_g:
             return None
         if point.direction is not None and version:
             return point.direction.double()

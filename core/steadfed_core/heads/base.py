@@ -60,7 +60,7 @@ class Head(Variant):
     def loss(self, rows: Features, own: LinearMap | None) -> Tensor:
         """What the shared parameters are trained on. `own` is None if nothing was fitted."""
         assert own is not None
-        return rows.problem.loss.mean(own(rows.z), rows.y)
+        return rows.problem.training_loss(own(rows.z), rows.y)
 
     @abstractmethod
     def final(self, rows: Features, start: LinearMap | None, batch_size: int, rng: np.random.Generator) -> LinearMap:
@@ -81,12 +81,4 @@ class Head(Variant):
                 "model.backbone",
                 f"model.backbone is identity and a {self.kind} head is private, so there is nothing to share.\n"
                 "Set model.head to {kind: shared}, or model.backbone to {kind: linear} or {kind: mlp}.",
-            )
-
-    def _need_closed_form(self, model: "Model") -> None:
-        if not model.loss.is_quadratic:
-            raise SettingError(
-                "model.loss",
-                f"model.loss is {model.loss.kind}, but a {self.kind} head has a closed form only for the squared "
-                "loss.\nSet model.loss to squared, or model.head to {kind: sgd}.",
             )

@@ -7,7 +7,7 @@ import numpy as np
 from steadfed_core.deferred import Tensor, torch
 from steadfed_core.heads.base import Features, Head
 from steadfed_core.models.linear import LinearMap
-from steadfed_core.settings.base import Count, NonNegative
+from steadfed_core.settings.base import Count, NonNegative, SettingError
 
 if TYPE_CHECKING:
     from steadfed_core.settings.model import Model
@@ -35,7 +35,12 @@ class RidgeHead(Head):
         return self.penalty * float(fitted.weight.double().square().sum())
 
     def check(self, model: "Model") -> None:
-        self._need_closed_form(model)
+        if not model.loss.is_quadratic:
+            raise SettingError(
+                "model.loss",
+                f"model.loss is {model.loss.kind}, but a ridge head has a closed form only for the squared loss.\n"
+                "Set model.loss to squared, or model.head to {kind: shrink} or {kind: sgd}.",
+            )
         super().check(model)
 
 

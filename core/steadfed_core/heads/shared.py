@@ -30,7 +30,7 @@ class SharedHead(Head):
 
     def loss(self, rows: Features, own: LinearMap | None) -> Tensor:
         assert rows.common_layer is not None
-        return rows.problem.loss.mean(rows.common_layer(rows.z), rows.y)
+        return rows.problem.training_loss(rows.common_layer(rows.z), rows.y)
 
     def final(self, rows: Features, start: LinearMap | None, batch_size: int, rng: np.random.Generator) -> LinearMap:
         return rows.common()

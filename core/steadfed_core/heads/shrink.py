@@ -1,17 +1,17 @@
 """A common head, and each site's departure from it."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal, final
+from typing import ClassVar, Literal, final
 
 import numpy as np
 
 from steadfed_core.deferred import Tensor, torch
 from steadfed_core.heads.base import Features, Head
+from steadfed_core.heads.class_shrinkage import fit_class_departure
 from steadfed_core.heads.shrinkage import fit_departure
 from steadfed_core.models.linear import LinearMap
 from steadfed_core.settings.base import Count
 
-if TYPE_CHECKING:
-    from steadfed_core.settings.model import Model
+_FINAL_STEPS = 30  # at most, under cross-entropy; a round takes one
 
 
 @final
@@ -33,17 +33,20 @@ class ShrinkHead(Head):
         return self.batch_size or batch_size
 
     def fit(self, rows: Features, start: LinearMap | None) -> LinearMap:
-        return fit_departure(rows.z, rows.wanted - rows.common()(rows.z), max(1, rows.problem.outputs - 1))
+        return self._departure(rows, 1)
+
+    def _departure(self, rows: Features, steps: int) -> LinearMap:
+        common, loss = rows.common()(rows.z), rows.problem.loss
+        if loss.is_quadratic:
+            return fit_departure(rows.z, rows.wanted - common, max(1, rows.problem.outputs - 1))
+        return fit_class_departure(rows.z, common, rows.wanted, loss, steps)
 
     def loss(self, rows: Features, own: LinearMap | None) -> Tensor:
         """Half is the common head's own, so that it stays fit for a site with no rows."""
         assert rows.common_layer is not None
         assert own is not None
-        scores, mean = rows.common_layer(rows.z), rows.problem.loss.mean
+        scores, mean = rows.common_layer(rows.z), rows.problem.training_loss
         return (mean(scores, rows.y) + mean(scores + own(rows.z), rows.y)) / 2
 
     def final(self, rows: Features, start: LinearMap | None, batch_size: int, rng: np.random.Generator) -> LinearMap:
-        return rows.common() + self.fit(rows, None)
-
-    def check(self, model: "Model") -> None:
-        self._need_closed_form(model)
+        return rows.common() + self._departure(rows, _FINAL_STEPS)

@@ -5,13 +5,15 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from steadfed_core.chains import Chain, Tensors, apply_chain, apply_chain_at
+from steadfed_core.chains import Chain, Scale, Tensors, Transform, apply_chain, apply_chain_at
 from steadfed_core.compressors import Compressor
 from steadfed_core.defences.pre import PreAggregator
 from steadfed_core.deferred import Tensor, torch
 from steadfed_core.methods.values import Aggregate, Lengths, Numbers, Objective, Point, Replies, RoundKind, State, Step
 from steadfed_core.optimizers import AnyOptimizer
 from steadfed_core.optimizers.sgd import Sgd
+from steadfed_core.schedules import AnySchedule, Constant
+from steadfed_core.schedules.base import When
 from steadfed_core.settings.base import Count, Positive, SettingError, added
 from steadfed_core.settings.variant import Variant
 from steadfed_core.vectors import clip_rows_, descend, norm, row_norms
@@ -31,6 +33,7 @@ class Method(Variant):
     batch_size: Count = 32
     clip: Positive | None = None
     optimizer: AnyOptimizer = added(Sgd())
+    schedule: AnySchedule = added(Constant())
 
     kinds: ClassVar[tuple[RoundKind, ...]] = (RoundKind.OPENING, RoundKind.MOMENTUM)  # a site refuses any other
     looks_back: ClassVar[bool] = False  # whether a site also needs the previous x
@@ -66,9 +69,15 @@ class Method(Variant):
         """What `radius` will need of this round. It is called only if `clip` is set."""
         return numbers
 
-    def incoming(self) -> Chain:
+    def incoming(self, when: When) -> Chain:
         """What happens to the aggregate before the model steps along it."""
-        return {} if self.optimizer.is_identity else {"optimizer": self.optimizer}
+        chain: dict[str, Transform] = {} if self.optimizer.is_identity else {"optimizer": self.optimizer}
+        return chain if self.schedule.is_constant else chain | {"schedule": Scale(self.schedule.factor(when))}
+
+    @property
+    def steps_along_g(self) -> bool:
+        """Whether a step is just −lr·g."""
+        return not self.incoming(When(1, 1))
 
     def aggregate(self, state: State, replies: Replies) -> Aggregate:
         """Clip the replies, and combine them into the new `g`."""
@@ -88,9 +97,9 @@ class Method(Variant):
             g = defended if mask is None else torch.zeros_like(state.g).index_copy_(0, mask, defended)
         return Aggregate(g, defended, radius, clipped, None if norms is None else statistics.median(norms.tolist()))
 
-    def step(self, state: State, g: Tensor, moving: Tensor | None = None) -> State:
+    def step(self, state: State, g: Tensor, when: When, moving: Tensor | None = None) -> State:
         """Move the model along the aggregate `g`, which is zero outside the coordinates `moving`."""
-        chain = self.incoming()
+        chain = self.incoming(when)
         if chain and moving is not None:
             direction, tensors = apply_chain_at(moving, chain, g, state.tensors)
         else:
@@ -100,15 +109,15 @@ class Method(Variant):
         x = descend(state.x, direction, self.lr)
         return State(x, g, state.steps + 1, {**state.tensors, **tensors}, state.numbers)
 
-    def advance(self, state: State, replies: Replies) -> Step:
+    def advance(self, state: State, replies: Replies, when: When) -> Step:
         """One whole round: aggregate, step, and remember."""
         found, adds_to_g = self.aggregate(state, replies), replies.kind is RoundKind.DIFFERENCE
         distances = row_norms(replies.vectors[: replies.count], found.defended).tolist()
-        after = self.step(state, found.g, None if adds_to_g else replies.mask)
+        after = self.step(state, found.g, when, None if adds_to_g else replies.mask)
         if found.median_norm is not None:
             seen = Lengths(replies.kind, found.median_norm, norm(found.g), replies.compressor.stretch(len(state.x)))
             after = replace(after, numbers=self.remember(after.numbers, seen))
-        is_short = (adds_to_g and not self.incoming()) if self.looks_back else not adds_to_g
+        is_short = (adds_to_g and self.steps_along_g) if self.looks_back else not adds_to_g
         return Step(after, replies.mask if is_short else None, found.radius, found.clipped, distances)
 
     # A step read backwards, for attackers.

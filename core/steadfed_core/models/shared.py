@@ -26,7 +26,7 @@ class SharedModel:
 
     def __init__(self, model: Model, data: Schema, seed: int, device: torch.device) -> None:
         self.device = device
-        self.outputs = problem_of(data, model.loss).outputs
+        self.outputs = problem_of(data, model).outputs
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.backbone, self.width = build_backbone(model.backbone, data.input_shape)

@@ -1,8 +1,8 @@
 """What every task provides: targets from labels, and answers from scores."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from steadfed_core.metrics.base import Metric, Predictions
 from steadfed_core.models.linear import LinearMap
 from steadfed_core.problems.losses.base import Loss, targets
 from steadfed_core.settings.schema import Schema
+
+if TYPE_CHECKING:
+    from steadfed_core.settings.model import Model
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,11 @@ class Problem(ABC):
     """
 
     schema: Schema
-    loss: Loss
+    model: "Model"
+
+    @property
+    def loss(self) -> Loss:
+        return self.model.loss
 
     @property
     @abstractmethod
@@ -58,6 +65,25 @@ class Problem(ABC):
     @abstractmethod
     def invented(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         """Random labels, for an adversary that has no data."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises SettingError if the model's settings do not fit the task."""
+
+    def training_loss(self, scores: Tensor, y: Tensor) -> Tensor:
+        """What the shared parameters descend."""
+        return self.loss.mean(scores, y)
+
+    def at_site(self, y: Tensor) -> Self:
+        """With the settings filled in that depend on a site's training targets."""
+        return self
+
+    def decided(self, scores: Tensor, y: Tensor) -> Self:
+        """With those filled in that depend on its finished model's scores for them."""
+        return self
+
+    def with_model(self, **changes: object) -> Self:
+        return replace(self, model=self.model.model_copy(update=changes))
 
     def finished(self, head: LinearMap, features: Tensor, y: Tensor) -> LinearMap:
         """A site's fitted head, with any last correction that its training rows call for."""

@@ -1,20 +1,24 @@
 """Predicting one of several classes."""
 
 from dataclasses import dataclass
-from typing import Any, final
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from steadfed_core.deferred import Tensor
+from steadfed_core.deferred import Tensor, torch
 from steadfed_core.metrics.accuracy import Accuracy
 from steadfed_core.metrics.base import Metric, Predictions
 from steadfed_core.problems.base import Problem
+from steadfed_core.problems.decisions import best_threshold
+from steadfed_core.settings.base import SettingError, suggest
 
 
 @final
 @dataclass(frozen=True)
 class Classification(Problem):
+    """Class weights and the threshold change the answers, and never the probabilities."""
+
     @property
     def classes(self) -> list[str]:
         return list(self.schema.classes or ())
@@ -37,8 +41,57 @@ class Classification(Problem):
         return self.loss.class_scores(scores)
 
     def answers(self, scores: Tensor) -> Tensor:
-        """The class with the largest score; a tie goes to the smallest index."""
-        return (scores[:, 0] > 0).long() if scores.shape[1] == 1 else scores.argmax(dim=1)
+        """By the threshold, or else the class with the largest weighted score. A tie goes to the smallest index."""
+        if isinstance(threshold := self.model.threshold, float):
+            return (self.estimates(scores)[:, 1] > threshold).long()
+        logits, weights = self.loss.logits(scores), self._weights(scores)
+        return (logits if weights is None else logits + weights.log()).argmax(dim=1)
+
+    def _weights(self, like: Tensor) -> Tensor | None:
+        weights = self.model.class_weights
+        return like.new_tensor([weights.get(name, 1) for name in self.classes]) if isinstance(weights, dict) else None
+
+    def training_loss(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Weighting a class multiplies its best odds by its weight. Here the loss does that, so the scores need not."""
+        if (weights := self._weights(scores)) is None:
+            return self.loss.mean(scores, y)
+        by_row = torch.nn.functional.cross_entropy(self.loss.logits(scores) + weights.log(), y, reduction="none")
+        return (weights[y] * by_row).mean()
+
+    def at_site(self, y: Tensor) -> Self:
+        """The weights are scaled to a mean of 1 over its rows. `balanced` takes an absent class to have one row."""
+        if (given := self.model.class_weights) is None:
+            return self
+        counts = np.bincount(y.cpu().numpy(), minlength=len(self.classes))
+        weights = 1 / counts.clip(min=1) if given == "balanced" else np.array([given.get(n, 1.0) for n in self.classes])
+        scaled = (weights * len(y) / (weights @ counts)).clip(1e-9, 1e9)
+        return self.with_model(class_weights=dict(zip(self.classes, scaled.tolist(), strict=True)))
+
+    def decided(self, scores: Tensor, y: Tensor) -> Self:
+        if not isinstance(goal := self.model.threshold, str):
+            return self
+        chances = self.estimates(scores.cpu().double())[:, 1].numpy()
+        return self.with_model(threshold=best_threshold(goal, chances, y.cpu().numpy()))
+
+    def check(self) -> None:
+        self.loss.check(count := len(self.classes))
+        if self.model.threshold is not None and count != 2:
+            raise SettingError(
+                "model.threshold",
+                f"model.threshold is for two classes, but the data has {count}.\n"
+                "Remove it, or use model.class_weights.",
+            )
+        if (weights := self.model.class_weights) is not None and self.loss.is_quadratic:
+            raise SettingError(
+                "model.class_weights",
+                "model.class_weights needs probabilities, which the squared loss does not give.\n"
+                "Set model.loss to cross_entropy.",
+            )
+        if isinstance(weights, dict) and (unknown := [name for name in weights if name not in self.classes]):
+            raise SettingError(
+                "model.class_weights",
+                f"model.class_weights names {unknown[0]}, which is no class.\n{suggest(unknown[0], self.classes)}",
+            )
 
     def predictions(self, scores: Tensor, labels: NDArray[Any]) -> Predictions:
         scores = scores.cpu().double()

@@ -12,6 +12,7 @@ from steadfed_core.metrics.base import Metric, Predictions
 from steadfed_core.metrics.mse import Mse
 from steadfed_core.models.linear import LinearMap
 from steadfed_core.problems.base import Problem
+from steadfed_core.settings.base import SettingError
 
 
 @final
@@ -39,6 +40,14 @@ class Regression(Problem):
 
     def constant(self, train: NDArray[Any], test: NDArray[Any]) -> Predictions:
         return Predictions(test, np.full(len(test), train.mean()), np.empty((len(test), 0)))
+
+    def check(self) -> None:
+        self.loss.check(None)
+        for key in ("class_weights", "threshold"):
+            if getattr(self.model, key) is not None:
+                raise SettingError(
+                    f"model.{key}", f"model.{key} needs classes, but the task is regression.\nRemove it."
+                )
 
     def finished(self, head: LinearMap, features: Tensor, y: Tensor) -> LinearMap:
         return LinearMap(head.weight, head.bias + scaling.unbiasing_offset(head(features)[:, 0], y, self.schema))

@@ -55,7 +55,7 @@ class _Learning:
 
     @property
     def problem(self) -> Problem:
-        return problem_of(self.data, self.model.loss)
+        return problem_of(self.data, self.model)
 
     @property
     def measured(self) -> list[Metric]:
@@ -81,6 +81,12 @@ class Training(Section):
     compression: AnyCompressor = NoCompression()
     wire_type: WireType = "float32"
     metrics: Metrics | None = added(None)
+    final_fit: bool = added(False)
+
+    @property
+    def scored_round(self) -> int:
+        """The last round after which test rows are scored. Under `final_fit`, the rounds after it train on them too."""
+        return self.rounds - self.rounds * 3 // 10 if self.final_fit else self.rounds
 
     @field_validator("format")
     @classmethod
@@ -110,6 +116,7 @@ class Plan(Section, _Learning):
     wire_type: WireType = "float32"
     metrics: Metrics | None = added(None)
     fingerprint: str | None = None  # of a custom backbone
+    test_rows_join_after: Count | None = added(None)  # that round, under `final_fit`
 
     def with_scaling(self, scaling: Scaling | None) -> "Plan":
         return self.model_copy(update={"data": self.data.with_scaling(scaling)})
@@ -201,4 +208,5 @@ class Federation(Training, _Learning):
             compression=self.compression,
             wire_type=self.wire_type,
             metrics=self.metrics,
+            test_rows_join_after=self.scored_round if self.final_fit else None,
         )

@@ -1,12 +1,13 @@
 """The `model` block."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from steadfed_core.heads import AnyHead, SharedHead
+from steadfed_core.problems.decisions import Goal
 from steadfed_core.problems.losses import AnyLoss, Squared
-from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, NonNegative, Section
+from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, NonNegative, Section, added
 from steadfed_core.settings.plugin import Plugin
 
 
@@ -49,11 +50,34 @@ class ResNet18(Section):
 Backbone = Annotated[Identity | Linear | Mlp | Cnn | MnistCnn | ResNet18 | Plugin, BY_KIND, BARE_KIND]
 
 
+def _expecting(forms: str) -> WrapValidator:
+    """One message for a key with several forms, instead of the first form's complaint."""
+
+    def check(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError(f"{str(given)[:60]} is not {forms}") from None
+
+    return WrapValidator(check)
+
+
+ClassWeights = Annotated[
+    Literal["balanced"] | dict[str, Annotated[float, Field(ge=1e-9, le=1e9)]],
+    _expecting("balanced, or a positive weight by class, such as {ill: 5}"),
+]
+Threshold = Annotated[
+    Annotated[float, Field(ge=0, le=1)] | Goal, _expecting("a probability such as 0.2, f1 or balanced_accuracy")
+]
+
+
 class Model(Section):
     backbone: Backbone
     head: AnyHead = SharedHead()
     loss: AnyLoss = Squared()
     l2: NonNegative = 0.0
+    class_weights: ClassWeights | None = added(None)
+    threshold: Threshold | None = added(None)
 
     @property
     def has_trained_backbone(self) -> bool:

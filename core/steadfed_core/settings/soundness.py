@@ -5,6 +5,7 @@ from collections import Counter
 from steadfed_core.defences.pipeline import describe, points_left, vectors_needed
 from steadfed_core.errors import listing
 from steadfed_core.methods.values import RoundKind
+from steadfed_core.problems import problem_of
 from steadfed_core.settings.base import SettingError, suggest
 from steadfed_core.settings.defence import unfit_over_roster
 from steadfed_core.settings.federation import Federation, Stage
@@ -29,7 +30,7 @@ def check(federation: Federation) -> None:
 
 def _check_model(model: Model, data: Schema) -> None:
     model.head.check(model)
-    model.loss.check(None if data.classes is None else len(data.classes))
+    problem_of(data, model).check()
     shape = data.input_shape
     if model.needs_images and (len(shape) != 3 or min(shape[1:]) < 4):
         raise SettingError(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,6 +18,7 @@ from steadfed_core.methods.values import Point
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.problems import Problem
 from steadfed_core.problems.losses import Squared
+from steadfed_core.schedules.base import When
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.data.loading import split
@@ -55,7 +55,9 @@ def _each_client(
     """Each family comes with how many settings in a row may fail to improve before it is given up."""
     model = setup.federation.model.model_copy(update={"head": SharedHead()})
     alike = {
-        key: getattr(plan.method, key) for key in ("lr", "beta", "batch_size", "optimizer") if hasattr(plan.method, key)
+        key: getattr(plan.method, key)
+        for key in ("lr", "beta", "batch_size", "optimizer", "schedule")
+        if hasattr(plan.method, key)
     }
     method, metric = Momentum(**alike, update_norm=1.0), setup.federation.headline
     plan = plan.model_copy(update={"model": model, "method": method, "compression": NoCompression()})
@@ -95,7 +97,7 @@ def _each_client(
 
 def _by_class(plan: Plan) -> Problem:
     """Every family yields one score for each class, or the scaled target, as the squared loss does."""
-    return replace(plan.problem, loss=Squared())
+    return plan.problem.with_model(loss=Squared(), class_weights=None)
 
 
 def _error(scores: Tensor, y: Tensor) -> float:
@@ -114,8 +116,8 @@ def _descent(objective: Objective, lr: float, steps: int) -> Iterator[Tensor]:
     method, task = objective.plan.method.model_copy(update={"lr": lr}), pb.Task(kind=pb.MOMENTUM)
     state, memory, rng = method.start(objective.shared.x.clone()), Memory(), np.random.default_rng(objective.plan.seed)
     for _ in range(_CHECKS):
-        for _ in range(-(-steps // _CHECKS)):
+        for _ in range(between := -(-steps // _CHECKS)):
             update, memory = compute(objective, task, Point(state.x), memory, rng)
-            state = method.step(state, update.vector)
+            state = method.step(state, update.vector, When(state.steps + 1, _CHECKS * between))
         scores = objective.fit(state.x, memory.private, rng).head(objective.features(objective.test))
         yield objective.problem.loss.class_scores(scores)

@@ -14,7 +14,7 @@ from steadfed_core.errors import DivergedError
 from steadfed_core.heads import SharedHead
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events
-from steadfed_server.store.run_folder import EVALUATIONS, RunFolder, read_log
+from steadfed_server.store.run_folder import RunFolder, final_claims
 
 _FIRST_RATES = (1.0, 1 / 3, 3.0)
 _MOST_RATES = 6
@@ -59,5 +59,5 @@ def _train(setup: Setup, plan: Plan, lr: float, device: str) -> dict[str, float]
             inprocess.launch(control, out, Path(scratch), device)
         except DivergedError:
             return {}
-        claims = read_log(out / EVALUATIONS, last_only=True)[0]["metric"]
+        claims = final_claims(out, control.federation)["metric"]
     return {name: claims[name] for name in setup.honest if name in claims}

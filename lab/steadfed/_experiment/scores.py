@@ -9,7 +9,7 @@ from steadfed_byzantine.attacks import Backdoor
 from steadfed_core.metrics import Metric
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import storage
-from steadfed_server.store.run_folder import EVALUATIONS, claims_by_metric, read_log
+from steadfed_server.store.run_folder import claims_by_metric, final_claims
 
 
 def describe(metric: Metric, scores: dict[str, float]) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def of_honest(setup: Setup, claims: dict[str, Any]) -> dict[str, Any]:
 
 def summarise(setup: Setup, folder: Path) -> dict[str, Any]:
     """Only the lab knows who attacked, so only it can narrow the coordinator's summary to the honest."""
-    (claims,) = read_log(folder / EVALUATIONS, last_only=True)
+    claims = final_claims(folder, setup.federation)
     summary = storage.read_json(folder / "summary.json") | of_honest(setup, claims)
     summary["byzantine"] = list(setup.strategies)
     if backdoors := [each.attack for each in setup.strategies.values() if isinstance(each.attack, Backdoor)]:

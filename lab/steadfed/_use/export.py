@@ -72,6 +72,7 @@ def export(model: SiteModel, folder: Path, out: Path) -> None:
         "raw": {name: kind.raw_form for name, kind in schema.kinds.items()},
         "target": schema.target,
         "classes": schema.classes and list(schema.classes),
+        "threshold": threshold if isinstance(threshold := model.plan.model.threshold, float) else None,
     }
     content = io.BytesIO()
     torch.export.save(program, content, extra_files={"steadfed.json": json.dumps(facts)})

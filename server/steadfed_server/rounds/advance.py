@@ -5,6 +5,7 @@ import torch
 from steadfed_core.errors import DivergedError
 from steadfed_core.methods import over_roster
 from steadfed_core.methods.values import Replies, RoundKind, State, Step
+from steadfed_core.schedules.base import When
 from steadfed_core.settings.federation import Federation
 
 _ABSURD_WEIGHT = 1e8
@@ -22,13 +23,14 @@ def next_round(federation: Federation, state: State, coin: float) -> RoundKind:
     return federation.method.next_round(state, federation.compression, coin)
 
 
-def advance(federation: Federation, state: State, replies: Replies, names: list[str]) -> Step:
+def advance(federation: Federation, state: State, replies: Replies, names: list[str], number: int) -> Step:
     """`names` are those who replied. Raises DivergedError if the result is absurd."""
+    method, when = federation.method, When(number, federation.rounds)
     if federation.defence.over == "roster":
         places = {name: place for place, name in enumerate(federation.names)}
-        step = over_roster.advance_over_roster(federation.method, state, replies, [places[name] for name in names])
+        step = over_roster.advance_over_roster(method, state, replies, [places[name] for name in names], when)
     else:
-        step = federation.method.advance(state, replies)
+        step = method.advance(state, replies, when)
     for what, vector, limit in (
         ("the aggregate", step.state.g, _ABSURD_AGGREGATE),
         ("a weight", step.state.x, _ABSURD_WEIGHT),

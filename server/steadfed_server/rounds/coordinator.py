@@ -60,13 +60,14 @@ class Coordinator:
     def exchanges(self) -> Iterator[Exchange]:
         """The transport completes each exchange before it asks for the next."""
         every = self.federation.evaluate_every or max(1, self.federation.rounds // 10)
+        scored = self.federation.scored_round
         for number in range(self.progress.round + 1, self.federation.rounds + 1):
             began, traffic, evaluation = time.perf_counter(), Traffic(), None
             try:
                 rejected = yield from self._agree_on_scaling(traffic)
                 record = yield from self._train(number, traffic)
                 record["rejected"] = rejected | record["rejected"]
-                if number % every == 0 or number == self.federation.rounds:
+                if number in (scored, self.federation.rounds) or (number % every == 0 and number < scored):
                     evaluation = yield from self._evaluate(number, traffic, record)
             except DivergedError as error:
                 raise DivergedError(
@@ -126,7 +127,7 @@ class Coordinator:
         mask = codecs[cohort[0]].common_coordinates(self._device)
         defence = federation.aggregating_stage(kind).defence(generator(self._secret, "buckets", number))
         replies = Replies(kind, vectors, len(names), mask, federation.compression, defence)
-        step = advance.advance(federation, state, replies, names)
+        step = advance.advance(federation, state, replies, names, number)
         self.progress.state = step.state
         self.progress.last_accepted |= dict.fromkeys(names, number)
         self._downlink.advance(step.state, seeds[cohort[0]], step.changed)
@@ -201,7 +202,7 @@ class Coordinator:
             events.warn("round", f"{label} failed: too few valid replies", **fields)
         else:
             events.emit("round", label, level=logging.DEBUG, **fields)
-        if evaluation is not None:
+        if evaluation is not None and record["round"] <= self.federation.scored_round:
             metric = median_claim(evaluation["metric"])
             shown = "unknown" if metric is None else f"{metric:.4g}"
             message = f"{label}: the median claimed {self.federation.headline.name} is {shown}"

@@ -13,7 +13,7 @@ from steadfed_core.vectors import to_bytes
 from steadfed_runtime import storage
 from steadfed_server.rounds.exchange import Traffic
 from steadfed_server.store.progress import Progress, add_traffic
-from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, claims_by_metric
+from steadfed_server.store.run_folder import ROUNDS, RunFolder, claims_by_metric, final_claims
 
 Record = dict[str, Any]
 
@@ -56,7 +56,7 @@ def write_results(
     weights = {name: piece.view(shape).numpy() for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
     plan = plan if done.scaling is None else plan.with_scaling(scaling.as_scaling(done.scaling))
     storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": plan.plain()})
-    claims, counts = folder.last(EVALUATIONS), byte_counts(done.traffic)
+    claims, counts = final_claims(folder.path, folder.federation), byte_counts(done.traffic)
     summary = {
         "rounds": done.round,
         "failed_rounds": done.failed_rounds,

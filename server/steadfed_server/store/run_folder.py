@@ -45,7 +45,7 @@ class RunFolder:
     """Held by one coordinator at a time."""
 
     def __init__(self, path: Path, federation: Federation) -> None:
-        self.path = path
+        self.path, self.federation = path, federation
         self.state = path / IDENTITY.parent
         if not self.exists(path):
             raise InputError(f"{path} holds no run to resume. Check --out, or leave out --resume.")
@@ -96,7 +96,7 @@ class RunFolder:
             file.truncate(min(size, file.tell()))
 
     def last(self, log: str) -> dict[str, Any]:
-        return read_log(self.path / log, last_only=True)[0]
+        return read_log(self.path / log, last=1)[0]
 
     def replace_last(self, log: str, entry: Mapping[str, Any]) -> None:
         """Atomically, so that a crash cannot lose the line."""
@@ -109,12 +109,18 @@ def stored_federation(path: Path) -> Federation:
     return Federation.model_validate(storage.read_json(path / IDENTITY)["settings"])
 
 
-def read_log(path: Path, *, last_only: bool = False) -> list[dict[str, Any]]:
+def read_log(path: Path, *, last: int | None = None) -> list[dict[str, Any]]:
     try:
         lines = path.read_bytes().splitlines()
-        return [json.loads(line) for line in ([lines[-1]] if last_only else lines)]
+        return [json.loads(line) for line in (lines if last is None else [lines[i] for i in range(-last, 0)])]
     except (OSError, ValueError, IndexError):
         raise InputError(f"{path} is missing or damaged. Restore it from a backup.") from None
+
+
+def final_claims(path: Path, federation: Federation) -> dict[str, Any]:
+    """A finished run's last evaluation. Under `final_fit` it has the test scores of the one before."""
+    *earlier, last = read_log(path / EVALUATIONS, last=1 + (federation.scored_round < federation.rounds))
+    return last | {key: scored[key] for scored in earlier for key in ("metric", "metrics", "constant")}
 
 
 def claims_by_metric(evaluation: Mapping[str, Any], headline: str) -> dict[str, dict[str, dict[str, float]]]:

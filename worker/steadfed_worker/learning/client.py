@@ -14,7 +14,7 @@ from steadfed_runtime.wire.framing import Reply, Task, split_payload
 from steadfed_runtime.wire.kinds import ROUND_KINDS
 from steadfed_worker.inference.site_model import SiteModel
 from steadfed_worker.learning.examples import Examples
-from steadfed_worker.learning.objective import Objective
+from steadfed_worker.learning.objective import Fitted, Objective
 from steadfed_worker.learning.replica import Replica
 from steadfed_worker.learning.resources import SharedResources, Split
 from steadfed_worker.learning.scoring import measure
@@ -84,22 +84,33 @@ class Client:
 
     def draw(self, task: pb.Task, point: Point, purpose: str) -> tuple[Update, Memory]:
         """Changes nothing. Another `purpose` gives other batches."""
-        assert self.objective is not None
         secret, memory = self._folder.secret, self._folder.recall(task.last_accepted)
         rng, seed = generator(secret, purpose, task.round), derive_seed(secret, purpose, "rounding", task.round)
-        return compute(self.objective, task, point, memory, rng, seed)
+        return compute(self._objective_in(task.round), task, point, memory, rng, seed)
+
+    def _objective_in(self, round_number: int) -> Objective:
+        assert self.objective is not None
+        joined = (after := self.plan.test_rows_join_after) is not None and round_number > after
+        return self.objective.with_test_rows if joined else self.objective
 
     def _evaluate(self, task: pb.Task, point: Point) -> Reply:
-        objective, (train, test) = self.objective, self._rows
-        assert objective is not None
-        start = self._folder.recall(task.last_accepted).private
-        fitted = objective.fit(point.x, start, generator(self._folder.secret, "refit", task.round))
+        def fit(objective: Objective) -> Fitted:
+            start = self._folder.recall(task.last_accepted).private
+            return objective.fit(point.x, start, generator(self._folder.secret, "refit", task.round))
+
+        fitted = fit(objective := self._objective_in(task.round))
+        score = self._score(objective, fitted)
         if task.kind == pb.FINAL and np.isfinite(fitted.train_loss):
-            self._folder.save_model(SiteModel(objective.plan, objective.shared, fitted.head))
-        found, constant, problem, metrics = {}, {}, objective.problem, self.plan.measured
-        if len(test):
-            found = measure(metrics, problem.predictions(fitted.head(objective.features(objective.test)), test.y))
-            constant = measure(metrics, problem.constant(train.y, test.y))
-        headline = found.pop(metrics[0].name, None)
-        score = pb.Score(metric=headline, train_loss=fitted.train_loss, others=found, constant=constant)
+            # In a very short run the last round is also the scored one, and test rows join only now.
+            final = fitted if (whole := self._objective_in(task.round + 1)) is objective else fit(whole)
+            self._folder.save_model(SiteModel(final.plan, objective.shared, final.head))
         return Reply(pb.Reply(round=task.round, kind=task.kind, score=score))
+
+    def _score(self, objective: Objective, fitted: Fitted) -> pb.Score:
+        (train, test), problem, metrics = self._rows, fitted.plan.problem, self.plan.measured
+        if not len(objective.test):
+            return pb.Score(train_loss=fitted.train_loss)
+        found = measure(metrics, problem.predictions(fitted.head(objective.features(objective.test)), test.y))
+        constant = measure(metrics, problem.constant(train.y, test.y))
+        headline = found.pop(metrics[0].name, None)
+        return pb.Score(metric=headline, train_loss=fitted.train_loss, others=found, constant=constant)

@@ -27,8 +27,12 @@ class Private:
 
 @dataclass(frozen=True)
 class Fitted:
-    """`head` is the whole map from features to scores, whether it is private or not."""
+    """`head` is the whole map from features to scores, whether it is private or not.
 
+    `plan` has the class weights and the threshold that this site came to.
+    """
+
+    plan: Plan
     head: LinearMap
     train_loss: float
 
@@ -42,7 +46,13 @@ class Objective:
 
     @cached_property
     def problem(self) -> Problem:
-        return self.plan.problem
+        return self.plan.problem.at_site(self.train.y)
+
+    @cached_property
+    def with_test_rows(self) -> "Objective":
+        """For the final fit: every row trains, and none is left to score."""
+        rows = Examples(torch.cat([self.train.x, self.test.x]), torch.cat([self.train.y, self.test.y]))
+        return Objective(self.plan, self.shared, rows, Examples(rows.x[:0], rows.y[:0]))
 
     def sample(self, rng: np.random.Generator, size: int | None = None) -> Sample:
         """A minibatch; or with `size`, a large batch, for the head too."""
@@ -96,7 +106,9 @@ class Objective:
         head = model.head.final(self._rows(features, y), private.head, self.plan.method.batch_size, rng)
         penalty = model.l2 / 2 * norm(x) ** 2 + model.head.penalty_of(head)
         train_loss = float(model.loss.mean(head(features).double(), y)) + penalty
-        return Fitted(self.problem.finished(head, features, y), train_loss)
+        head = self.problem.finished(head, features, y)
+        decided = self.problem.decided(head(features), y).model
+        return Fitted(self.plan.model_copy(update={"model": decided}), head, train_loss)
 
 
 @dataclass

@@ -24,6 +24,14 @@ class Loss(Variant):
         """The derivative of each row's loss by its scores."""
 
     @abstractmethod
+    def curvature(self, scores: Tensor) -> Tensor:
+        """The second derivative of each row's loss along each score."""
+
+    def logits(self, scores: Tensor) -> Tensor:
+        """One column for each class, whose softmax is `class_scores`. Only if the loss is not quadratic."""
+        return scores
+
+    @abstractmethod
     def class_scores(self, scores: Tensor) -> Tensor:
         """One column for each class, which estimates its probability."""
 

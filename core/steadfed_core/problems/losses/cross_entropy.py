@@ -18,5 +18,10 @@ class CrossEntropy(Loss):
     def slope(self, scores: Tensor, wanted: Tensor) -> Tensor:
         return scores.softmax(dim=1) - wanted
 
+    def curvature(self, scores: Tensor) -> Tensor:
+        """Among scores that sum to zero, since shifting all of them changes nothing."""
+        chances, classes = scores.softmax(dim=1), scores.shape[1]
+        return chances * (1 - chances) * (classes / (classes - 1))
+
     def class_scores(self, scores: Tensor) -> Tensor:
         return scores.softmax(dim=1)

@@ -19,6 +19,12 @@ class Logistic(Loss):
     def slope(self, scores: Tensor, wanted: Tensor) -> Tensor:
         return scores.sigmoid() - wanted
 
+    def curvature(self, scores: Tensor) -> Tensor:
+        return scores.sigmoid() * (-scores).sigmoid()
+
+    def logits(self, scores: Tensor) -> Tensor:
+        return torch.cat([torch.zeros_like(scores), scores], dim=1)
+
     def class_scores(self, scores: Tensor) -> Tensor:
         return torch.cat([(-scores).sigmoid(), scores.sigmoid()], dim=1)
 

@@ -19,6 +19,9 @@ class Squared(Loss):
     def slope(self, scores: Tensor, wanted: Tensor) -> Tensor:
         return 2 * (scores - wanted)
 
+    def curvature(self, scores: Tensor) -> Tensor:
+        return torch.full_like(scores, 2)
+
     def class_scores(self, scores: Tensor) -> Tensor:
         return scores
 
