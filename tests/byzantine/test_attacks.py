@@ -20,7 +20,7 @@ from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.resources import SharedResources
 from steadfed_worker.transport.tap import Note
 from support import formulas
-from support.experiments import rounds, run_small, small
+from support.experiments import rounds, run_small, small, weights
 
 MARINA = {"method": {"kind": "marina", "lr": 0.2, "p": 0.5}}
 
@@ -242,12 +242,35 @@ def test_inflate_radius_grows_the_papers_radius_but_not_the_capped_one(tmp_path)
     assert growth[True] <= 1 < 20 < growth[False]
 
 
+LEVELS = dict(zip(METHODS, ("own", "colluders", "all"), strict=True))
+HARMLESS_ALONE = ("mimic", "mimic_search", "shift_back", "majority_only")  # nobody to copy, or to count
+
+
+def final_weights(folder, attack, method):
+    """Three of eight attack, so some cohorts of three are theirs. Each reply must be valid, unless it is withheld."""
+    settings = attacked(attack, method, LEVELS[method], 3) | {
+        "cohort.size": 3,
+        "defence.full_f": 3,
+        "evaluate_every": 6,
+    }
+    run_small(folder, settings | {"model.head": "shared"})  # a private head would absorb flipped labels
+    rejected = {reason for record in rounds(folder) for reason in record["rejected"].values()}
+    assert rejected == ({"wrong_length"} if attack == "withhold" else set())
+    return weights(folder)["backbone.1.weight"]
+
+
+@pytest.fixture(scope="module")
+def unharmed(tmp_path_factory):
+    """The same runs, with attackers that send their honest vectors."""
+    honest = {"kind": "scaling", "scale": 1}
+    return {method: final_weights(tmp_path_factory.mktemp("run"), honest, method) for method in METHODS}
+
+
 @pytest.mark.parametrize("attack", DEFAULT_ATTACKS, ids=str)
-def test_every_attack_sends_valid_replies_at_every_level_of_knowledge(tmp_path, attack):
-    for method, knowledge in zip(METHODS, ("own", "colluders", "all"), strict=True):
-        folder = run_small(tmp_path / method, attacked(attack, method, knowledge)).folder
-        rejected = {reason for record in rounds(folder) for reason in record["rejected"].values()}
-        assert rejected == ({"wrong_length"} if attack == "withhold" else set())
+def test_every_attack_moves_the_model_with_valid_replies_at_every_level_of_knowledge(tmp_path, unharmed, attack):
+    for method, level in LEVELS.items():
+        moved = np.abs(final_weights(tmp_path / method, attack, method) - unharmed[method]).max() > 1e-4
+        assert moved == (level != "own" or attack not in HARMLESS_ALONE)
 
 
 def test_a_backdoor_is_learnt_and_its_success_rate_reported(tmp_path):

@@ -87,3 +87,8 @@ def test_bad_plugins_are_explained_before_anything_starts(tmp_path, overrides, m
     with pytest.raises(steadfed.InputError, match=message):
         run_small(tmp_path / "run", overrides)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_rule_must_return_one_vector(tmp_path):
+    with pytest.raises(steadfed.InputError, match=r"misshapen_rule must map an \(n, d\) tensor"):
+        run_small(tmp_path, {"defence.aggregator": "support.my_models:misshapen_rule"})

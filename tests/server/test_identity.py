@@ -65,7 +65,8 @@ def test_only_a_valid_certificate_on_the_roster_gets_in_and_only_as_itself(tmp_p
 
     assert refusal("b", "a") == (DENIED, "its certificate is that of 'a'")
     assert "'z' is not on the roster" in refusal("z", "z")[1]
-    assert "was revoked" in refusal("c", "c")[1]
+    with pytest.raises(grpc.RpcError, match="was revoked"):  # at once, and not after it has been sent the plan
+        RawClient(server.address, "c", credentials=credentials(tmp_path / "c")).read()
     for folder in ("expired", "forged", "authority/coordinator"):
         assert refusal("b", folder)[0] == grpc.StatusCode.UNAVAILABLE
     assert RawClient(server.address, "b").refusal()[0] == grpc.StatusCode.UNAVAILABLE

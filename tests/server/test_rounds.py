@@ -98,6 +98,45 @@ def test_the_cap_stops_bad_cohorts_from_inflating_the_radius(tmp_path, cap, grow
     np.testing.assert_allclose(driver.g, growth, rtol=1e-5)
 
 
+def test_the_radius_follows_g_below_the_cap_and_each_full_round_renews_the_cap(tmp_path):
+    driver = Driver(tmp_path, {"method": MARINA | {"p": 0.3}})
+    kinds, cap = Counter(), None
+    for seed in range(30):
+        before, full = np.linalg.norm(driver.g), driver.exchange.kind != pb.DIFFERENCE
+        record = driver.round(rows(seed, scale=1 + seed))
+        if full:
+            cap = np.linalg.norm(driver.g)
+            assert not record["clipped"]
+        else:
+            assert record["radius"] == pytest.approx(0.5 * min(before, cap), rel=1e-5)
+        kinds["full" if full else "capped" if before > cap else "below"] += 1
+    assert min(kinds[kind] for kind in ("full", "capped", "below")) > 1
+
+
+def test_clipped_marina_equalizes_full_rounds_before_nnm(tmp_path):
+    driver = Driver(tmp_path, {"method": MARINA, "defence.pre": ["nnm"]})
+    driver.round(rows(0))
+    np.testing.assert_allclose(driver.g, np.median(formulas.nnm(formulas.equalize(rows(0), 1), 1), axis=0), atol=1e-6)
+
+
+def test_centered_clipping_starts_from_the_last_aggregate(tmp_path):
+    driver, g = Driver(tmp_path, {"defence.aggregator": "centered_clip"}), None
+    for seed in range(2):
+        driver.round(3 + rows(seed))
+        np.testing.assert_allclose(driver.g, g := formulas.centered_clip(3 + rows(seed), 1, start=g), atol=1e-5)
+
+
+def test_over_the_roster_everyones_last_reply_is_clipped_afresh_in_each_round(tmp_path):
+    driver = Driver(tmp_path, {"method.clip": 0.5, "cohort.size": 2, "defence": {"over": "roster", "full_f": 1}})
+    driver.round(last := 1 + rows(0))
+    for seed in range(1, 4):
+        g, sent = driver.g, 1 + rows(seed, 2)
+        last[["abcde".index(name) for name in driver.exchange.cohort]] = sent
+        driver.round(sent)
+        moves = np.sort(clipped(last - g, 0.5 * np.linalg.norm(g)), axis=0)
+        np.testing.assert_allclose(driver.g, g + moves[1:4].mean(0), atol=1e-5)
+
+
 def test_compressed_momentum_clips_at_the_recent_median_norm_and_moves_only_the_mask(tmp_path):
     compression = {"kind": "randk", "ratio": 0.5, "shared_mask": True}
     driver = Driver(tmp_path, {"method.clip": 0.3, "compression": compression})

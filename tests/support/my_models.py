@@ -38,3 +38,7 @@ def forking_loader(path):
         assert os.waitpid(child, 0)[1] == 0, "a child crashed, or gRPC started threads in it"
     x = torch.randn(40, 4, generator=torch.Generator().manual_seed(0))
     return DataLoader(TensorDataset(x, x.sum(1)), batch_size=8, num_workers=2)
+
+
+def misshapen_rule(vectors, f):
+    return vectors.mean(dim=0, keepdim=True)
