@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from steadfed_core.compressors import TopK
 from steadfed_core.compressors.base import Codec
 from steadfed_core.compressors.dense import Dense
 from steadfed_core.compressors.quantize import Quantized
@@ -16,22 +17,20 @@ from steadfed_runtime.wire.framing import Reply, Task
 from steadfed_server.rounds.exchange import Scores, Summaries, Updates
 
 CPU = torch.device("cpu")
+TOP_2_OF_4 = TopK(ratio=0.5).codec(4, 0, half=False)
 NOT_FINITE = [np.nan, np.inf, -np.inf]
 
 
-class Tagged(Codec):
-    """A user's codec: a zero byte and then a float. It leaves the check for finite values to the base class."""
+class Own(Codec):
+    """A user's codec: one float. It leaves the check for finite values to the base class."""
 
-    size = 5
+    size = 4
 
     def encode(self, vector, seed):
-        return struct.pack("<Bf", 0, *vector)
-
-    def is_well_formed(self, payload):
-        return payload[0] == 0
+        return struct.pack("<f", *vector)
 
     def decode(self, payload, device):
-        return torch.tensor(struct.unpack("<xf", payload))
+        return torch.tensor(struct.unpack("<f", payload))
 
 
 def task(*_):
@@ -42,7 +41,7 @@ def updates(codec=None):
     return Updates(3, pb.MOMENTUM, dict.fromkeys("abc", codec or Dense(2)), 1, task)
 
 
-def floats(*values, kind="<f4"):
+def packed(*values, kind="<f4"):
     return np.array(values, kind).tobytes()
 
 
@@ -64,31 +63,31 @@ def verdict(exchange, payload=b"", name="a", **changes):
 )
 def test_a_misplaced_reply_is_rejected_and_costs_no_turn(changes, reason):
     exchange = updates()
-    assert verdict(exchange, floats(1, 2), **changes) == reason
+    assert verdict(exchange, packed(1, 2), **changes) == reason
     assert (exchange.missing, exchange.accepted) == (list("abc"), set())
 
 
 @pytest.mark.parametrize(
     ("payload", "changes", "reason"),
     [
-        (floats(1), {}, "wrong_length"),
-        (floats(1, 2, 3), {}, "wrong_length"),
-        (floats(1), {"size": 8}, "wrong_length"),
-        (floats(1, 2), {"resend": True}, "malformed"),
+        (packed(1), {}, "wrong_length"),
+        (packed(1, 2, 3), {}, "wrong_length"),
+        (packed(1), {"size": 8}, "wrong_length"),
+        (packed(1, 2), {"resend": True}, "malformed"),
     ],
 )
 def test_a_bad_reply_uses_up_the_clients_turn(payload, changes, reason):
     exchange = updates()
     assert verdict(exchange, payload, **changes) == reason
-    assert verdict(exchange, floats(1, 2)) == reason
+    assert verdict(exchange, packed(1, 2)) == reason
     assert (exchange.missing, exchange.accepted) == (list("bc"), set())
 
 
 def test_only_each_clients_first_accepted_vector_reaches_the_defence():
     exchange = updates()
-    assert verdict(exchange, floats(np.nan, 9), "a") == "not_finite"
-    assert verdict(exchange, floats(1, 2), "b") == "accepted"
-    assert verdict(exchange, floats(7, 7), "b") == "repeated"
+    assert verdict(exchange, packed(np.nan, 9), "a") == "not_finite"
+    assert verdict(exchange, packed(1, 2), "b") == "accepted"
+    assert verdict(exchange, packed(7, 7), "b") == "repeated"
     names, vectors = exchange.take_vectors(3, CPU)
     assert (names, vectors.tolist()) == (["b"], [[1, 2], [0, 0], [0, 0]])
 
@@ -103,22 +102,24 @@ def test_the_model_is_sent_again_once_and_only_to_a_client_whose_turn_it_is():
 @pytest.mark.parametrize(
     ("codec", "payload"),
     [
-        (Dense(2), lambda value: floats(1, value)),
-        (Dense(2, half=True), lambda value: floats(1)[2:] + floats(value)[2:]),
-        (Sparse(9, 2, 1, shared=True), lambda value: floats(1, value)),
-        (Sparse(9, 2, 1, shared=False), lambda value: floats(value, 1)),
-        (Quantized(2, 4), lambda value: floats(value) + b"\x11"),
-        (Tagged(), lambda value: b"\0" + floats(value)),
+        (Dense(2), lambda value: packed(1, value)),
+        (Dense(2, half=True), lambda value: packed(1)[2:] + packed(value)[2:]),
+        (Sparse(9, 2, 1, shared=True), lambda value: packed(1, value)),
+        (Sparse(9, 2, 1, shared=False), lambda value: packed(value, 1)),
+        (Quantized(2, 4), lambda value: packed(value) + b"\x11"),
+        (TOP_2_OF_4, lambda value: packed(1, value) + packed(0, 3, kind="<u2")),
+        (Own(), packed),
     ],
-    ids=["dense", "half", "shared mask", "own mask", "quantized", "a user's"],
+    ids=["dense", "half", "shared mask", "own mask", "quantized", "topk", "a user's"],
 )
 def test_every_codec_passes_the_largest_floats_and_nothing_beyond(codec, payload):
     found = [verdict(updates(codec), payload(value)) for value in (3e38, -3e38, *NOT_FINITE)]
     assert found == ["accepted"] * 2 + ["not_finite"] * 3
 
 
-def test_a_payload_that_its_codec_cannot_read_is_malformed():
-    assert verdict(updates(Tagged()), b"\1" + floats(1)) == "malformed"
+@pytest.mark.parametrize("coordinates", [(0, 4), (1, 1), (9, 2)], ids=str)
+def test_topk_coordinates_must_exist_and_rise(coordinates):
+    assert verdict(updates(TOP_2_OF_4), packed(1, 2) + packed(*coordinates, kind="<u2")) == "malformed"
 
 
 @pytest.mark.parametrize(
@@ -148,5 +149,5 @@ def test_only_a_possible_score_is_kept(score, expected):
 
 @pytest.mark.parametrize("value", [-5.0, 1e200, -1e200, *NOT_FINITE])
 def test_a_summary_must_leave_room_to_be_squared(value):
-    found = verdict(Summaries(["a"], 32), floats(0, value, 1, 1, kind="<f8"))
+    found = verdict(Summaries(["a"], 32), packed(0, value, 1, 1, kind="<f8"))
     assert found == ("accepted" if value == -5 else "not_finite")

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadfed._launch.roles import read_federation
+from steadfed_core.compressors import TopK
 from steadfed_core.compressors.dense import Dense
 from steadfed_core.compressors.quantize import Quantized
 from steadfed_core.compressors.randk import Sparse
@@ -80,7 +81,15 @@ def reply_frames(size):
 
 
 @pytest.mark.parametrize(
-    "codec", [Dense(4), Dense(4, half=True), Sparse(4, 2, 1, shared=False), Quantized(4, 5)], ids=str
+    "codec",
+    [
+        Dense(4),
+        Dense(4, half=True),
+        Sparse(4, 2, 1, shared=False),
+        Quantized(4, 5),
+        TopK(ratio=0.5).codec(4, 0, half=False),
+    ],
+    ids=str,
 )
 @settings(max_examples=300)
 @given(data=st.data())
