@@ -12,6 +12,7 @@ from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task, split_payload
 from steadfed_runtime.wire.kinds import ROUND_KINDS
+from steadfed_worker.diagnostics.compute import diagnose
 from steadfed_worker.inference.site_model import SiteModel
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Fitted, Objective
@@ -99,18 +100,21 @@ class Client:
             return objective.fit(point.x, start, generator(self._folder.secret, "refit", task.round))
 
         fitted = fit(objective := self._objective_in(task.round))
-        score = self._score(objective, fitted)
+        score = self._score(task, objective, fitted)
         if task.kind == pb.FINAL and np.isfinite(fitted.train_loss):
             # In a very short run the last round is also the scored one, and test rows join only now.
             final = fitted if (whole := self._objective_in(task.round + 1)) is objective else fit(whole)
             self._folder.save_model(SiteModel(final.plan, objective.shared, final.head))
         return Reply(pb.Reply(round=task.round, kind=task.kind, score=score))
 
-    def _score(self, objective: Objective, fitted: Fitted) -> pb.Score:
+    def _score(self, task: pb.Task, objective: Objective, fitted: Fitted) -> pb.Score:
         (train, test), problem, metrics = self._rows, fitted.plan.problem, self.plan.measured
-        if not len(objective.test):
+        held_out, after = objective.test, self.plan.test_rows_join_after
+        tested = problem.predictions(fitted.head(objective.features(held_out)), test.y) if len(held_out) else None
+        if task.kind == pb.FINAL if after is None else task.round == after:  # the last time that they are held out
+            self._folder.save_diagnostics(lambda: diagnose(objective, fitted.head, train.y, tested))
+        if tested is None:
             return pb.Score(train_loss=fitted.train_loss)
-        found = measure(metrics, problem.predictions(fitted.head(objective.features(objective.test)), test.y))
-        constant = measure(metrics, problem.constant(train.y, test.y))
+        found, constant = measure(metrics, tested), measure(metrics, problem.constant(train.y, test.y))
         headline = found.pop(metrics[0].name, None)
         return pb.Score(metric=headline, train_loss=fitted.train_loss, others=found, constant=constant)

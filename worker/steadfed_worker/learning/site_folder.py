@@ -1,6 +1,7 @@
-"""What a site keeps under --state: its secret, its checkpoints, and at the end its model."""
+"""What a site keeps under --state: its secret, its checkpoints, and at the end its model and diagnostics."""
 
 import secrets
+from collections.abc import Callable
 
 import torch
 
@@ -8,6 +9,7 @@ from steadfed_core.errors import InputError
 from steadfed_core.models.linear import LinearMap
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events, storage
+from steadfed_worker.diagnostics.record import Diagnostics
 from steadfed_worker.inference.site_model import SiteModel
 from steadfed_worker.learning.objective import Private
 from steadfed_worker.learning.update import Memory
@@ -78,3 +80,8 @@ class SiteFolder:
 
     def save_model(self, model: SiteModel) -> None:
         model.save(self._path, durable=self._durable)
+
+    def save_diagnostics(self, diagnose: Callable[[], Diagnostics]) -> None:
+        """A run that is thrown away saves the time."""
+        if self._resumable:
+            diagnose().save(self._path, durable=self._durable)
