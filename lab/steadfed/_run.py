@@ -15,6 +15,7 @@ from steadfed._experiment.settings import Experiment, read_experiment
 from steadfed._experiment.setup import Setup, prepare
 from steadfed._launch import check_launch, check_needs_no_network, launch
 from steadfed._report import write_report
+from steadfed._standing import cautions, warn
 from steadfed_core.errors import InputError
 from steadfed_runtime import events, storage
 from steadfed_runtime.documents import Document, to_yaml
@@ -82,6 +83,7 @@ def run(
         )
         storage.write_json(folder / "summary.json", summary)
     write_report([folder], folder / "report.html")
+    warn(cautions(setup.federation, summary))
     return Result(folder, summary)
 
 

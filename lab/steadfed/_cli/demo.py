@@ -39,6 +39,8 @@ def show(out: Path | None, overrides: Mapping[str, Any], how: Mapping[str, Any])
     table.add_row("defence", "none", describe(defence.pre, defence.aggregator))
     for label, key in ((f"honest clients' {metric.name}", "mean"), ("the worst of them", "worst")):
         table.add_row(label, *(_cell(summary, metric, key) for summary in (control, result.summary)), style="bold")
+    constant = metric.show(result.summary["constant"][metric.name]["mean"])
+    table.add_row("the constant answer", constant, constant)
     table.add_row("rounds", str(plain.rounds_done), str(defended.rounds_done))
     for direction in ("up", "down"):
         moved = getattr(plain, f"bytes_{direction}") if control is None else control["bytes"][direction]

@@ -3,14 +3,16 @@
 import contextlib
 import logging
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
 
 from steadfed._formats import format_bytes, format_rate
+from steadfed._standing import Standing, cautions, final_standings
 from steadfed_core.errors import listing
 from steadfed_core.metrics import metric_of
 from steadfed_runtime import events
@@ -67,7 +69,7 @@ class Watcher(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         fields: dict[str, Any] = getattr(record, "fields", {})
-        if record.levelno >= logging.WARNING:
+        if record.levelno >= logging.WARNING and fields.get("event") != "caution":  # those come with the results
             console.print(f"note: {record.getMessage()}")
         match fields.get("event"):
             case "prepared":
@@ -95,17 +97,34 @@ class Watcher(logging.Handler):
         return f"{metric.name} {metric.show(self.curve[max(self.curve)])}  {moved}" if self.curve else moved
 
 
+def _table_of(found: Sequence[Standing]) -> Table:
+    table = Table("", box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for title in ("mean" if found[0].is_mean else "median", "constant", "worst", "sites ahead"):
+        table.add_column(title, justify="right")
+    table.add_column()
+    for each in found:
+        values = map(each.metric.show, (each.result, each.constant, each.worst))
+        table.add_row(each.metric.name, *values, each.sites_ahead, "no better" if each.beats_constant is False else "")
+    return table
+
+
 def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
     metric, moved = summary["metric"], summary["bytes"]
-    headline = stored_federation(folder).headline
-    name = headline.name
-    if "mean" in metric:
-        mean, worst = (headline.show(metric[key]) for key in ("mean", "worst"))
-        console.print(f"Honest clients' {name}: mean {mean}, worst {worst}")
-        if metric["unreported"]:
-            console.print(f"No final score from: {listing(metric['unreported'])}")
+    federation = stored_federation(folder)
+    found = final_standings(federation, summary)
+    first, headline = found[0], federation.headline
+    result = headline.show(first.result)
+    beside = "" if first.constant is None else f" (constant answer: {headline.show(first.constant)})"
+    if first.is_mean:
+        console.print(f"Honest clients' {headline.name}: mean {result}, worst {headline.show(first.worst)}{beside}")
     else:
-        console.print(f"Median claimed {name}: {headline.show(metric['median'])}")
+        console.print(f"Median claimed {headline.name}: {result}{beside}")
+    if len(found) > 1:
+        console.print(_table_of(found))
+    if metric.get("unreported"):
+        console.print(f"No final score from: {listing(metric['unreported'])}")
+    for caution in cautions(federation, summary):
+        console.print(caution.message, style="bold red")
     if backdoor := summary.get("backdoor"):
         hit, anyway = (format_rate(backdoor[key]) for key in ("success_rate", "without_trigger"))
         console.print(f"Backdoor to class {backdoor['target']}: success rate {hit} ({anyway} without the trigger)")

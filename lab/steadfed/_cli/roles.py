@@ -61,6 +61,7 @@ def server(
     from steadfed._launch.roles import ServerJob, read_federation
     from steadfed._report import write_report
     from steadfed._run import default_folder
+    from steadfed._standing import cautions, warn
     from steadfed_runtime.documents import parse_overrides
 
     events.log_to_stdout(as_json=log is LogFormat.json)
@@ -81,6 +82,7 @@ def server(
     summary = job.run()
     write_report([job.out], job.out / "report.html")
     if log is LogFormat.json:
+        warn(cautions(job.federation, summary))
         events.emit("finished", "the run is complete", summary=summary)
     else:
         print_summary(summary, job.out)

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from steadfed._cli.display import console
 from steadfed._formats import format_rate
-from steadfed._stress.findings import Finding, Score
+from steadfed._stress.findings import Finding, Score, beside_constant
 from steadfed._trials import Outcome, Trial, Trials
 from steadfed_core.metrics import Metric
 
@@ -46,6 +46,8 @@ def print_findings(findings: Sequence[Finding], local_only: Score | None, folder
     for each in findings:
         if each.backdoor_success is not None:
             console.print(f"Backdoor success against {each.defence}: {format_rate(each.backdoor_success)}")
+    for line in beside_constant(findings):
+        console.print(line)
     if local_only is not None:
         console.print(f"Training alone: {local_only.text}")
     console.print(f"Saved heatmap.html, worst.csv and results.csv in {folder}")

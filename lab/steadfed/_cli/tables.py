@@ -1,6 +1,8 @@
 """`steadfed init`, `report`, `predict`, `personalize` and `export`: before a run, and after it."""
 
+import os
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -81,20 +83,36 @@ def report(
 
 
 def predict(
-    site: SiteFolder,
-    data: Annotated[Path, typer.Argument(help="Rows to predict. They need no target.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    site: Annotated[
+        Path, typer.Argument(metavar="SITE_DIR", help="A worker's --state, RUN/sites/NAME, or RUN for all its sites.")
+    ],
+    data: Annotated[
+        Path, typer.Argument(help="Rows to predict, or a folder with one table for each site. They need no target.")
+    ],
+    out: Annotated[
+        str, typer.Option(metavar="PATH", help="The CSV file to write. For several sites, FOLDER/ gets one for each.")
+    ],
+    client_column: Annotated[str | None, typer.Option(help="The column that says whose model predicts a row.")] = None,
     backbone: Backbone = None,
     loader: Loader = None,
     device: Device = DeviceName.auto,
 ) -> None:
-    """Predict with a site's own model."""
+    """Predict with a site's own model, or for every site of a run with its own."""
     from steadfed._cli.display import notes
     from steadfed._use import predict as using
+    from steadfed._use.predict_sites import predict_sites, table_plan
 
+    if client_column is not None and loader is not None:
+        raise InputError("--client-column is for tables, and a --loader gives no columns. Leave out one of them.")
+    load, path = partial(_load, backbone=backbone, device=device), Path(out)
     with notes():
-        count = using.predict(_load(site, backbone, device), site, data, out, plugin(loader, "--loader"))
-    print(f"Wrote {count} predictions to {out}")
+        if client_column is not None or (data.is_dir() and loader is None and table_plan(site)):
+            apart = path.is_dir() or out.endswith(("/", os.sep))
+            count, sites = predict_sites(site, data, path, load, column=client_column, apart=apart)
+            print(f"Wrote {count} predictions for {sites} site{'s' * (sites != 1)} to {path}")
+        else:
+            count = using.predict(load(site), site, data, path, plugin(loader, "--loader"))
+            print(f"Wrote {count} predictions to {path}")
 
 
 def personalize(

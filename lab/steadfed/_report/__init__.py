@@ -7,7 +7,9 @@ from steadfed._formats import format_bytes
 from steadfed._report import charts
 from steadfed._report.pages import write_page
 from steadfed._report.runs import Run
+from steadfed._standing import beats
 from steadfed_core.defences.pipeline import describe
+from steadfed_core.errors import listing
 from steadfed_core.metrics import Metric
 
 _AXES = {"round": "rounds", "seconds": "seconds", "megabytes": "MB, up and down"}
@@ -26,7 +28,8 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         "_report/report.html",
         runs=runs,
         curves=[(metrics[name], _curves(runs, metrics[name])) for name in sorted(metrics)],
-        box=charts,
+        beats=beats,
+        listing=listing,
         controls=_CONTROLS,
         describe=describe,
         show_bytes=format_bytes,

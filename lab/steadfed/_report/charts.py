@@ -1,36 +1,53 @@
-"""The geometry of line charts. The template draws them as SVG."""
+"""The geometry of axes and line charts. The templates draw them as SVG."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-LEFT, RIGHT, TOP, BOTTOM = 52, 325, 10, 185
+LEFT, RIGHT, TOP, BOTTOM = 62, 320, 10, 185
 
 Points = Sequence[tuple[float, float]]
-Tick = tuple[float, str]
+Format = Callable[[float], str]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Round `values`, spread from `start` to `end` of the picture."""
+
+    label: str
+    values: list[float]
+    start: float
+    end: float
+    show: Format
+
+    def place(self, value: float) -> float:
+        share = (value - self.values[0]) / (self.values[-1] - self.values[0])
+        return round(self.start + (self.end - self.start) * share, 1)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(self.place(value), self.show(value)) for value in self.values]
+
+
+def across(label: str, low: float, high: float, show: Format = "{:g}".format) -> Axis:
+    return Axis(label, _ticks(low, high), LEFT, RIGHT, show)
+
+
+def upward(label: str, low: float, high: float, show: Format = "{:g}".format) -> Axis:
+    return Axis(label, _ticks(low, high), BOTTOM, TOP, show)
 
 
 @dataclass(frozen=True)
 class Chart:
-    x_label: str
-    x_ticks: list[Tick]
-    y_ticks: list[Tick]
+    x: Axis
+    y: Axis
     lines: list[list[tuple[float, float]]]
 
 
-def chart(x_label: str, series: Sequence[Points], y_format: Callable[[float], str]) -> Chart:
+def chart(x_label: str, series: Sequence[Points], y_format: Format) -> Chart:
     xs, ys = ([point[axis] for points in series for point in points] or [0.0] for axis in (0, 1))
-    x_ticks, y_ticks = _ticks(0.0, max(xs)), _ticks(min(ys), max(ys))
-
-    def place(value: float, ticks: list[float], start: float, end: float) -> float:
-        return round(start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
-
-    return Chart(
-        x_label,
-        [(place(tick, x_ticks, LEFT, RIGHT), f"{tick:g}") for tick in x_ticks],
-        [(place(tick, y_ticks, BOTTOM, TOP), y_format(tick)) for tick in y_ticks],
-        [[(place(x, x_ticks, LEFT, RIGHT), place(y, y_ticks, BOTTOM, TOP)) for x, y in points] for points in series],
-    )
+    x, y = across(x_label, 0.0, max(xs)), upward("", min(ys), max(ys), y_format)
+    return Chart(x, y, [[(x.place(spent), y.place(value)) for spent, value in points] for points in series])
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -1,17 +1,18 @@
 """What a report needs from a run's folder. It also reads a run that is unfinished."""
 
 import json
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from steadfed._report.learnt import Learnt
+from steadfed._standing import Caution, Standing, cautions, final_standings, standings
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
 from steadfed_runtime import storage
-from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, stored_federation
+from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, claims_by_metric, stored_federation
 
 EVIDENCE = ("cohort", "missing", "rejected", "clipped", "far")
 
@@ -31,12 +32,13 @@ class Run:
     name: str
     federation: Federation
     summary: dict[str, Any]  # empty if it is unfinished
+    learnt: Learnt
     rounds: int = 0
     failed: int = 0
     seconds: float = 0.0
     bytes: int = 0
     curve: list[Mark] = field(default_factory=list)
-    scores: dict[str, float] = field(default_factory=dict)
+    standings: list[Standing] = field(default_factory=list)  # at the last evaluation; the headline first
     counts: dict[str, Counter[str]] = field(default_factory=lambda: {key: Counter() for key in EVIDENCE})
     reasons: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
@@ -45,15 +47,26 @@ class Run:
         """None if the coordinator ran alone, and so nobody knows."""
         return self.summary.get("byzantine")
 
+    @property
+    def cautions(self) -> list[Caution]:
+        return cautions(self.federation, self.summary) if self.summary else []
+
     @classmethod
     def read(cls, folder: Path, name: str) -> Self:
         if not RunFolder.exists(folder):
             raise InputError(f"{folder} is not a run's folder. Pass the --out of `steadfed run` or `steadfed server`.")
         summary = storage.read_json(folder / "summary.json") if (folder / "summary.json").exists() else {}
-        run = cls(name, stored_federation(folder), summary)
-        evaluations = {entry["round"]: entry["metric"] for entry in _entries(folder / EVALUATIONS)}
+        federation = stored_federation(folder)
+        honest = [site for site in federation.names if site not in summary.get("byzantine", federation.names)]
+        run = cls(name, federation, summary, Learnt.read(folder, federation.data, honest))
+        run.standings = standings(federation, {"metrics": {}, "constant": {}}, run.attackers)
+        evaluations = {entry["round"]: entry for entry in _entries(folder / EVALUATIONS)}
         for record in _entries(folder / ROUNDS):
-            run._add(record, evaluations.get(record["round"], {}))
+            run._add(record)
+            if record["round"] in evaluations:
+                run._add_evaluation(evaluations[record["round"]])
+        if summary:
+            run.standings = final_standings(federation, summary)
         return run
 
     def by_evidence(self) -> list[str]:
@@ -62,7 +75,7 @@ class Run:
 
         return sorted(self.federation.names, key=rate, reverse=True)
 
-    def _add(self, record: dict[str, Any], claims: dict[str, float]) -> None:
+    def _add(self, record: dict[str, Any]) -> None:
         self.rounds, self.failed = record["round"], self.failed + record["failed"]
         self.seconds += record["seconds"]
         self.bytes += record["bytes_up"] + record["bytes_down"]
@@ -70,11 +83,13 @@ class Run:
             counter.update(iter(record[key]))
         for name, reason in record["rejected"].items():
             self.reasons[name].add(reason)
-        attackers = set(self.attackers or ())
-        if scores := {name: score for name, score in claims.items() if name not in attackers}:
-            centre = statistics.median if self.attackers is None else statistics.fmean
-            self.scores = scores
-            self.curve.append(Mark(self.rounds, self.seconds, self.bytes / 1e6, centre(list(scores.values()))))
+
+    def _add_evaluation(self, entry: dict[str, Any]) -> None:
+        found = standings(self.federation, claims_by_metric(entry, self.federation.headline.name), self.attackers)
+        if any(each.scores for each in found):
+            self.standings = found
+        if (result := found[0].result) is not None:
+            self.curve.append(Mark(self.rounds, self.seconds, self.bytes / 1e6, result))
 
 
 def _entries(path: Path) -> Iterator[dict[str, Any]]:

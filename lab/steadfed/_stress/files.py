@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from steadfed._report.pages import write_page
-from steadfed._stress.findings import Finding, Score
+from steadfed._stress.findings import Finding, Score, beside_constant, constant_of
 from steadfed._stress.grid import Cell, format_share
 from steadfed._trials import Outcome
 from steadfed._use.outputs import write_csv
@@ -47,6 +47,7 @@ def write_findings(folder: Path, title: str, findings: Sequence[Finding], local_
         "metric": calm.metric.name,
         "tolerance": findings[0].tolerance,
         "local_only": local_only and local_only.mean,
+        "constant": constant_of(findings),
     }
     storage.write_json(folder / "summary.json", facts | {"defences": leads})
     write_page(
@@ -56,6 +57,7 @@ def write_findings(folder: Path, title: str, findings: Sequence[Finding], local_
         findings=findings,
         calm=calm,
         local_only=local_only,
+        beside_constant=beside_constant(findings),
         attacks=_by_harm(findings),
         colour=_colour,
         steps=_COLOUR_STEPS,

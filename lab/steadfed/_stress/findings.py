@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from steadfed._standing import beats
 from steadfed._stress.grid import NO_ATTACK, Cell, format_share
 from steadfed._trials import Outcome
 from steadfed_core.metrics import Metric
@@ -26,6 +27,16 @@ class Score:
         return statistics.fmean(values) if len(values) == len(self.outcomes) else None
 
     @property
+    def constant(self) -> float | None:
+        """What the constant answer scores on the same test rows. Cells of the first release do not say."""
+        values = [each.constant for each in self.outcomes if each.constant is not None]
+        return statistics.fmean(values) if len(values) == len(self.outcomes) else None
+
+    @property
+    def is_no_better_than_constant(self) -> bool:
+        return self.mean is not None and self.constant is not None and not beats(self.metric, self.mean, self.constant)
+
+    @property
     def merit(self) -> float:
         return -math.inf if self.mean is None else self.metric.merit(self.mean)
 
@@ -37,7 +48,10 @@ class Score:
     @property
     def text(self) -> str:
         if self.mean is None:
-            return "diverged" if any(each.diverged for each in self.outcomes) else "no model"
+            if any(each.diverged for each in self.outcomes):
+                return "diverged"
+            if any(each.train_loss is None for each in self.outcomes):
+                return "no model"
         return self.metric.show(self.mean)
 
     @property
@@ -86,6 +100,23 @@ class Finding:
     @property
     def backdoor_success(self) -> float | None:
         return max((rate for score in self.scores if (rate := score.backdoor_success) is not None), default=None)
+
+
+def constant_of(findings: Sequence[Finding]) -> float | None:
+    return next((each.calm.constant for each in findings if each.calm.constant is not None), None)
+
+
+def beside_constant(findings: Sequence[Finding]) -> list[str]:
+    """Sentences that give the constant answer's result, and name each defence that does not beat it."""
+    if (constant := constant_of(findings)) is None:
+        return []
+    lines = [f"The constant answer scores {findings[0].calm.metric.show(constant)}."]
+    for each in findings:
+        if each.calm.is_no_better_than_constant:
+            lines.append(f"With {each.defence}, the model does not beat it even with no attack.")
+        elif each.worst.is_no_better_than_constant:
+            lines.append(f"With {each.defence}, the model does not beat it under {each.worst.cause}.")
+    return lines
 
 
 def find(cells: Sequence[Cell], outcomes: Sequence[Outcome], metric: Metric, tolerance: float) -> list[Finding]:

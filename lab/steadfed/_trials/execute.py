@@ -46,6 +46,7 @@ def _outcome(trial: Trial, folder: Path) -> Outcome:
     return Outcome(
         mean=summary["metric"]["mean"],
         worst=summary["metric"]["worst"],
+        constant=summary["constant"][setup.federation.headline.name]["mean"],
         train_loss=summary["train_loss"],
         backdoor_success=summary.get("backdoor", {}).get("success_rate"),
         failed_rounds=summary["failed_rounds"],

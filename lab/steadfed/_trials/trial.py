@@ -38,6 +38,7 @@ class Outcome(BaseModel, frozen=True):
 
     mean: float | None = None
     worst: float | None = None
+    constant: float | None = None  # the mean that the constant answer gets
     train_loss: float | None = None
     backdoor_success: float | None = None
     diverged: bool = False

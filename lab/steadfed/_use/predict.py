@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from steadfed._use.outputs import check_output, write_csv
 from steadfed_core.errors import InputError
@@ -34,17 +36,24 @@ def head_of(model: SiteModel, folder: Path) -> LinearMap:
     return LinearMap.copy_of(model.shared.common)
 
 
+def answer(model: SiteModel, folder: Path, unscaled: NDArray[Any]) -> list[list[Any]]:
+    """A header, and a line for each example."""
+    head, shared = head_of(model, folder), model.shared
+    x = torch.tensor(scaled_inputs(unscaled, model.plan.data.input_scaling), device=shared.device)
+    with torch.no_grad():
+        scores = torch.cat([head(shared.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
+    return model.plan.problem.table(scores)
+
+
 def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugin | None) -> int:
     """Writes one line for each example, and returns their count."""
     check_output(out, data, folder / MODEL)
-    schema, head, shared = model.plan.data, head_of(model, folder), model.shared
-    source = open_source(data, schema, loader, with_labels=False)
-    x = torch.tensor(scaled_inputs(inputs(source, schema), schema.input_scaling), device=shared.device)
-    with torch.no_grad():
-        scores = torch.cat([head(shared.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
+    head_of(model, folder)  # refuses before the data is read
+    source = open_source(data, model.plan.data, loader, with_labels=False)
+    x = inputs(source, model.plan.data)
     files = source.others.get("file") if isinstance(source, Arrays) else None
     first = ["row", *range(1, len(x) + 1)] if files is None else ["file", *files.tolist()]
-    write_csv(out, ([name, *line] for name, line in zip(first, model.plan.problem.table(scores), strict=True)))
+    write_csv(out, ([name, *line] for name, line in zip(first, answer(model, folder, x), strict=True)))
     return len(x)
 
 

@@ -36,7 +36,7 @@ class Coordinator:
         self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool, resumable: bool = True
     ) -> None:
         self.federation = federation
-        self.on_round: Callable[[Record, float | None], object] = lambda _record, _median: None
+        self.on_round: Callable[[Record, Record | None], object] = lambda _record, _evaluation: None
         self._folder, self._secret = folder, folder.secret
         self._device, self._durable, self._resumable = device, durable, resumable
         shared = SharedModel(federation.model, federation.data, federation.seed, device)
@@ -193,7 +193,7 @@ class Coordinator:
         if self._resumable:
             progress.save(self._folder.state, done, durable=self._durable)
         self._announce(record, evaluation)
-        self.on_round(record, median_claim(evaluation["metric"]) if evaluation else None)
+        self.on_round(record, evaluation)
 
     def _announce(self, record: Record, evaluation: Record | None) -> None:
         label = f"round {record['round']} of {self.federation.rounds}"

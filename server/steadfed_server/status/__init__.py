@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from steadfed_runtime.web import Page
 from steadfed_server.rounds.coordinator import Coordinator
-from steadfed_server.store.results import Record
+from steadfed_server.store.results import Record, median_claim
 from steadfed_server.transport.connections import Connections
 
 _ROUNDS_SHOWN = 12
@@ -26,14 +26,16 @@ class Status(Collector):
         self._coordinator, self._connections = coordinator, connections
         self._recent: deque[Record] = deque(maxlen=_ROUNDS_SHOWN)
         self._curve: deque[tuple[int, float]] = deque(maxlen=_EVALUATIONS_SHOWN)
+        self._constant: float | None = None
         self._counts: dict[str, Counter[str]] = {key: Counter() for key in ("missing", "rejected", "clipped")}
 
-    def observe(self, record: Record, median: float | None) -> None:
+    def observe(self, record: Record, evaluation: Record | None) -> None:
         for key, counter in self._counts.items():
             counter.update(iter(record[key]))
         self._recent.append({key: value for key, value in record.items() if key != "bytes_by_client"})
-        if median is not None:
+        if evaluation is not None and (median := median_claim(evaluation["metric"])) is not None:
             self._curve.append((record["round"], median))
+            self._constant = median_claim(evaluation["constant"][self._coordinator.federation.headline.name])
 
     def pages(self) -> dict[str, Page]:
         registry = CollectorRegistry()
@@ -69,6 +71,7 @@ class Status(Collector):
             "failed_rounds": done.failed_rounds,
             "metric": federation.headline.name,
             "curve": list(self._curve),
+            "constant": self._constant,
             "recent": list(self._recent),
             "clients": clients,
         }

@@ -14,7 +14,7 @@ function fill(id, rows) {
   }
 }
 
-function drawCurve({ curve, rounds, metric }) {
+function drawCurve({ curve, rounds, metric, constant }) {
   if (!curve.length) return;
   const values = curve.map(([, value]) => value);
   const [low, high] = [Math.min(...values), Math.max(...values)];
@@ -22,7 +22,8 @@ function drawCurve({ curve, rounds, metric }) {
   byId("curve").setAttribute("points", curve.map(point).join(" "));
   byId("low").textContent = low.toPrecision(4);
   byId("high").textContent = high.toPrecision(4);
-  byId("curve-title").textContent = `Median claimed ${metric}: ${values.at(-1).toPrecision(4)}`;
+  const beside = constant === null ? "" : ` (constant answer: ${constant.toPrecision(4)})`;
+  byId("curve-title").textContent = `Median claimed ${metric}: ${values.at(-1).toPrecision(4)}${beside}`;
 }
 
 function draw(status) {

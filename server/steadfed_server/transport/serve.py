@@ -77,7 +77,7 @@ async def _show_status(
     coordinator: Coordinator, connections: Connections, address: Address, stack: contextlib.AsyncExitStack
 ) -> None:
     status, loop = Status(coordinator, connections), asyncio.get_running_loop()
-    coordinator.on_round = lambda record, median: loop.call_soon_threadsafe(status.observe, record, median)
+    coordinator.on_round = lambda record, evaluation: loop.call_soon_threadsafe(status.observe, record, evaluation)
     bound = await stack.enter_async_context(web.serving(address, status.pages()))
     url = f"http://{bound.dialable()}/"
     events.emit("status", f"status page: {url}", url=url)
