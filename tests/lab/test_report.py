@@ -118,6 +118,20 @@ def test_the_confusion_matrix_adds_up_the_honest_sites_alone(attacked):
     assert "<img" not in page_of(result)
 
 
+def test_under_a_final_fit_the_report_describes_the_rows_that_were_still_held_out(tmp_path):
+    def outcome(_site, signal, _ward):
+        return np.where(signal > 1, "yes", "no")
+
+    result, _ = train(tmp_path, outcome, final_fit=True, rounds=10, metrics=["precision"])
+    learnt = Run.read(result.folder, "").learnt
+    for name, site in learnt.sites.items():
+        said_yes = {truth: rows for truth, answer, rows in site.confusion if answer == 1}
+        assert said_yes[1] / sum(said_yes.values()) == pytest.approx(result.summary["metric"]["per_client"][name])
+    assert "3 sites trained on 300 rows, and tested on 300 others" in page_of(result)
+    assert "round 7" in page_of(result)
+    assert "round 7" in printed(result)
+
+
 def test_a_report_needs_no_torch(attacked, tmp_path):
     script = "import sys, pathlib; sys.modules['torch'] = None; from steadfed._report import write_report as write;"
     script += "run, out = map(pathlib.Path, sys.argv[1:]); write([run], out)"

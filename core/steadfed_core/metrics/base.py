@@ -77,4 +77,4 @@ class Metric(Variant):
             return "not measured"
         if self.is_percentage:
             return f"{value:.1%}"
-        return f"{value:.3f}" if self.bounds[1] == 1 and value > -100 else f"{value:.5g}"
+        return f"{value:z.3f}" if self.bounds[1] == 1 and value > -100 else f"{value:.5g}"

@@ -121,6 +121,8 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
         console.print(f"Median claimed {headline.name}: {result}{beside}")
     if len(found) > 1:
         console.print(_table_of(found))
+    if federation.final_fit:
+        console.print(f"Scored in round {federation.scored_round}, after which the test rows joined the training")
     if metric.get("unreported"):
         console.print(f"No final score from: {listing(metric['unreported'])}")
     for caution in cautions(federation, summary):

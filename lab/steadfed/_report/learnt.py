@@ -35,7 +35,7 @@ class Learnt:
 
     @classmethod
     def read(cls, folder: Path, schema: Schema, honest: Sequence[str]) -> Self:
-        sites, left_out = {}, {}
+        sites, left_out = {}, dict[str, str]()
         for name in honest:
             with contextlib.suppress(InputError):
                 sites[name] = Diagnostics.load(folder / "sites" / folder_name(name))
@@ -52,7 +52,7 @@ class Learnt:
         """In words."""
         answers = sorted({site.constant for site in self.sites.values()})
         if self.classes:
-            names = listing(f"“{name}”" for index, name in enumerate(self.classes) if index in answers)
+            names = listing((f"“{name}”" for index, name in enumerate(self.classes) if index in answers), 4)
             return "each site's commonest class in its training rows" + f" ({names})" * bool(answers)
         span = " to ".join(dict.fromkeys(f"{answer:.5g}" for answer in answers[:1] + answers[-1:]))
         return "each site's mean over its training rows" + f" ({span})" * bool(answers)
