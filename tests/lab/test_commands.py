@@ -1,12 +1,13 @@
 """Commands that have no file of tests to themselves."""
 
+import runpy
 import signal
 import sys
 
 import numpy as np
 import pytest
 
-from steadfed import InputError, RunError, _cli
+from steadfed import InputError, RunError
 from steadfed._formats import format_bytes
 from steadfed._launch.roles import read_federation
 from steadfed._run import load_setup
@@ -40,7 +41,7 @@ def test_an_error_is_one_line_and_an_exit_status(monkeypatch, capsys, error, sta
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(sys, "argv", ["steadfed", "run", "e.yaml"])
     with pytest.raises(SystemExit) as stop:
-        _cli.main()
+        runpy.run_module("steadfed", run_name="__main__")
     assert (stop.value.code, capsys.readouterr().err) == (status, "error: the cause\n")
 
 

@@ -7,6 +7,7 @@ from steadfed._cli import app
 from steadfed._run import load_setup
 from steadfed._stress import findings, grid
 from steadfed._trials import Outcome
+from steadfed_core.metrics import Mse
 from support.commands import command
 from support.experiments import read_csv, run_small, small, write_yaml
 
@@ -82,7 +83,7 @@ def test_it_finds_the_worst_case_and_gates_on_it(tmp_path):
         (["--seeds", "many"], "a count such as 3"),
         (["--knowledge", "some"], "knowledge is 'some'"),
         (["--fail-below", "90"], "from 0 to 1"),
-        (["--fail-above", "0.9"], "--fail-below 0.9"),
+        (["--fail-above", "0.9"], "higher is better. Gate it with --fail-below"),
     ],
 )
 def test_bad_choices_are_refused_before_anything_is_written(tmp_path, arguments, message):
@@ -113,7 +114,7 @@ def test_for_an_error_the_worst_case_is_the_highest_and_one_diverged_seed_is_wor
     def finding():
         cases = [(*key, seed, mean) for key, pair in means.items() for seed, mean in enumerate(pair)]
         cells = [grid.Cell("d", share, attack, "all", seed, 1, {}, False) for attack, share, seed, _ in cases]
-        return findings.find(cells, [Outcome(mean=case[-1], diverged=not case[-1]) for case in cases], "mse", 0.05)[0]
+        return findings.find(cells, [Outcome(mean=case[-1], diverged=not case[-1]) for case in cases], Mse(), 0.05)[0]
 
     assert (finding().worst.mean, finding().worst.attack, finding().breaks_at) == (106, "a", 0.2)
     means["b", 0.1] = [90, None]

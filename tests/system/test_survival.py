@@ -89,11 +89,13 @@ def test_pings_hold_an_idle_flow_open_and_notice_a_dead_one(tmp_path, processes)
 
 
 def test_pings_go_on_during_long_local_work(tmp_path, processes):
-    settings = {"schema": site_tables(tmp_path, "a"), "defence.f": 0, "rounds": 1, "method.local_steps": 15_000}
+    settings = {"schema": site_tables(tmp_path, "a"), "defence.f": 0, "rounds": 1, "method.local_steps": 20_000}
     server = processes.server(server_file(tmp_path / "s.yaml", "a", settings), "--keepalive", 0.3)
     nat = Proxy(server.address, idle_limit=1.5)
     worker(processes, nat.address, "a", "--keepalive", 0.3).wait()
     server.wait()
+    if server.event("round")["seconds"] < 1.5:
+        pytest.skip("this machine finished the work before the flow could have gone idle")
     assert [flow["dead"] for flow in nat.flows] == [False]
 
 
