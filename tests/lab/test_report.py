@@ -154,6 +154,20 @@ def test_a_report_says_what_it_could_not_read(tmp_path):
     assert "Confusion" not in page_of(result)
 
 
+def test_too_many_classes_for_a_matrix_are_listed(tmp_path):
+    def outcome(_site, signal, _ward):
+        return np.array([f"<{number}>" for number in range(20)])[np.argsort(np.argsort(signal)) // 5]
+
+    page = page_of(train(tmp_path, outcome)[0])
+    assert "Most often taken for" in page
+    assert all(f"<bdi>&lt;{number}&gt;</bdi><td>15<td>" in page for number in range(20))
+
+
+def test_equal_predictions_are_not_grouped_by_their_targets():
+    plot = plots.against_prediction([(5, target, 1) for target in [0, 10] * 40])
+    assert {dot.title for dot in plot.dots} == {"5 predicted, 5 found"}
+
+
 def test_thin_bands_of_probability_are_joined():
     plot = plots.calibration([[(5, 0.5, 0), (0, 0, 0), (30, 15, 12), (2, 2, 2)], [(20, 2, 5), (0, 0, 0)] * 2])
     titles = ["25 rows: 10% predicted, 20% found", "52 rows: 36.5% predicted, 36.5% found"]

@@ -1,8 +1,9 @@
-"""The geometry of calibration and residual plots. They show groups of rows, never a row alone."""
+"""The geometry of calibration and residual plots. They show groups of rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def calibration(by_site: Sequence[Sequence[tuple[int, float, float]]]) -> Plot:
 
 def against_prediction(pairs: Pairs) -> Plot:
     """The targets of rows with like predictions: their mean, and the range of the middle four fifths."""
-    table, dots = np.array(sorted(pairs)), []
+    table, dots = np.array(sorted(pairs, key=itemgetter(0))), []
     for group in np.array_split(table, min(_MOST_GROUPS, max(1, len(table) // _FEWEST_IN_A_BAND))):
         predicted, target = np.average(group[:, :2], axis=0, weights=group[:, 2]).tolist()
         low, high = np.quantile(group[:, 1], [0.1, 0.9]).tolist()
