@@ -62,6 +62,8 @@ def test_each_worker_sees_only_its_own_file(trained, roles, tmp_path):
     for role in (server, *workers):
         role.wait()
     assert summary(tmp_path / "run")["metric"]["median"] > 0.85
+    assert "stay with each site" in (tmp_path / "run/report.html").read_text()
+    assert (tmp_path / "state-0/diagnostics.json").exists()
     command(tmp_path, "predict", "state-0", folder / "new.csv", "--out", "r.csv")
     assert len(read_csv(tmp_path / "r.csv")) == 200
 

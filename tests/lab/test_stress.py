@@ -37,6 +37,7 @@ def test_it_finds_the_worst_case_and_gates_on_it(tmp_path):
     assert {row["worst_attack"] for row in worst} == {"ipm scale=1000"}
     assert {row["share"]: row["attackers"] for row in cells} == {"0.0": "0", "0.15": "1", "0.5": "5"}
     assert json.loads((tmp_path / "out/summary.json").read_text())["local_only"] > 0.8
+    assert 0.05 < json.loads((tmp_path / "out/summary.json").read_text())["constant"] < 0.15  # of ten digits
 
     (cell,) = [
         c

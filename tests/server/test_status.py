@@ -1,4 +1,5 @@
 from http.client import HTTPConnection
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import grpc
@@ -7,6 +8,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
+from steadfed_core.metrics import metric_of
+from steadfed_server.status import Status
 from support.experiments import server_file
 from support.wire import RawClient
 
@@ -44,3 +47,13 @@ def test_health_metrics_and_the_limits_of_the_endpoint(paused):
     assert paused.event("status")["url"].startswith("http://127.0.0.1:")
     assert request(paused, "/", "POST")[0] == 501
     assert request(paused, "/status.json", Host="rebound.example")[0] == 403
+
+
+def test_the_page_is_given_the_median_constant_answer_of_the_last_scored_evaluation():
+    federation = SimpleNamespace(headline=metric_of("mse"), rounds=9)
+    coordinator = SimpleNamespace(federation=federation, progress=SimpleNamespace(traffic={}, round=2, failed_rounds=0))
+    status = Status(coordinator, SimpleNamespace(absent=list))
+    record = {"round": 1, "missing": [], "rejected": {}, "clipped": []}
+    status.observe(record, {"metric": {"a": 1.0}, "constant": {"mse": {"a": 2.0, "b": 3.0, "c": 99.0}}})
+    status.observe(record, {"metric": {}, "constant": {"mse": {}}})
+    assert status.snapshot()["constant"] == 3
