@@ -19,7 +19,8 @@ def call(*arguments, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_once_installed(tmp_path, processes, source):
+def test_the_demo_runs_once_installed(tmp_path, processes, monkeypatch, source):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     if source == "wheel":
         call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
         (requirement,) = tmp_path.glob("*.whl")
