@@ -38,6 +38,7 @@ def test_a_stream_must_begin_with_hello_and_soon(start, monkeypatch, first):
 
 def test_ready_must_follow_hello(start):
     client = RawClient(start("a").address, "a")
+    client.read()  # a stream that is closed in mid-write may end without its status
     client.send(pb.Up(reply=pb.Reply()))
     assert client.refusal() == (INVALID, "Ready must follow Hello")
 
