@@ -1,4 +1,4 @@
-"""The built-in backbones. None has buffers: they normalise by layer or by group, never by batch."""
+"""The built-in backbones. They normalise by layer or by group, never by batch."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfed_core.models.custom import build_custom
+from steadfed_core.models.site_means import AppendSiteMeans
 from steadfed_core.settings.model import Backbone, Cnn, Identity, Linear, Mlp, MnistCnn, ResNet18
 from steadfed_core.settings.plugin import Plugin
 
@@ -23,9 +24,9 @@ def build_backbone(settings: Backbone, shape: Sequence[int]) -> tuple[nn.Module,
         case Plugin():
             return build_custom(settings, shape)
         case Mlp(skip=True):
-            return _WithInput(*_dense(inputs, settings.widths)), inputs + settings.widths[-1]
+            return _WithInput(*_mlp(inputs, settings)), inputs + settings.widths[-1]
         case Mlp():
-            return nn.Sequential(*_dense(inputs, settings.widths)), settings.widths[-1]
+            return nn.Sequential(*_mlp(inputs, settings)), settings.widths[-1]
         case Cnn() | MnistCnn():
             return _cnn(settings, shape), settings.widths[-1]
         case ResNet18():
@@ -50,6 +51,12 @@ def _dense(inputs: int, widths: Sequence[int]) -> list[nn.Module]:
     for before, after in pairwise([inputs, *widths]):
         layers += [nn.Linear(before, after), nn.ReLU()]
     return layers
+
+
+def _mlp(inputs: int, settings: Mlp) -> list[nn.Module]:
+    if settings.site_means:
+        return [AppendSiteMeans(inputs), *_dense(2 * inputs, settings.widths)]
+    return _dense(inputs, settings.widths)
 
 
 def _cnn(settings: Cnn | MnistCnn, shape: Sequence[int]) -> nn.Module:

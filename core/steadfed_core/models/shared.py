@@ -11,6 +11,7 @@ from steadfed_core.models.backbones import build_backbone
 from steadfed_core.models.custom import CustomBackbone, fingerprint
 from steadfed_core.models.flat import FlatParameters
 from steadfed_core.models.local_state import LocalState, storable
+from steadfed_core.models.site_means import AppendSiteMeans
 from steadfed_core.problems import problem_of
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
@@ -40,6 +41,12 @@ class SharedModel:
         self.local = None if self.custom is None else LocalState(named, self.features, self.custom.example.to(device))
         self._flat = FlatParameters(self.module, unruly=self.custom is not None)
         self.x = self._flat.x
+        # By name, the buffer that takes the means of whichever site is using the model, if the backbone has one.
+        self.site_means = {
+            f"{name}.means": layer.means
+            for name, layer in self.module.named_modules()
+            if isinstance(layer, AppendSiteMeans)
+        }
 
     @property
     def d(self) -> int:
@@ -56,12 +63,17 @@ class SharedModel:
         """Everything that defines it now, frozen parameters and buffers included, in dtypes that NumPy has."""
         parameters = {name: storable(parameter) for name, parameter in self.module.named_parameters()}
         buffers = self.local.buffers() if self.local else {}
-        return parameters | self.named(self.x) | {f"backbone.{name}": buffer for name, buffer in buffers.items()}
+        return (
+            parameters
+            | self.named(self.x)
+            | self.site_means
+            | {f"backbone.{name}": buffer for name, buffer in buffers.items()}
+        )
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """The inverse of `tensors`. What is not among them stays as it was built."""
         parameters = {name: p.detach() for name, p in self.module.named_parameters(remove_duplicate=False)}
-        for name, tensor in (parameters | self.named(self.x)).items():
+        for name, tensor in (parameters | self.named(self.x) | self.site_means).items():
             if name in tensors:
                 tensor.copy_(tensors[name])
         self.load(self.x)

@@ -24,6 +24,7 @@ class Mlp(Section):
     kind: Literal["mlp"] = "mlp"
     widths: list[Count] = Field(default=[128, 32], min_length=1)
     skip: bool = False  # the head also sees the input itself
+    site_means: bool = added(False)  # the first layer also sees the mean of each input at the site
 
 
 class Cnn(Section):

@@ -24,7 +24,7 @@ from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.data.loading import split
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.examples import Examples
-from steadfed_worker.learning.objective import Objective
+from steadfed_worker.learning.objective import Objective, Private
 from steadfed_worker.learning.scoring import measure
 from steadfed_worker.learning.update import Memory, compute
 
@@ -65,12 +65,11 @@ def _each_client(
     start = shared.x.clone()
 
     def objective(rows: Rows) -> Objective:
-        shared.load(start)
-        if shared.local:
-            shared.local.load({})
-        return Objective(
+        site = Objective(
             plan, shared, *(Examples.of(part, plan.problem, device) for part in split(rows, plan.data, b""))
         )
+        site.load(start, Private())
+        return site
 
     def score(name: str) -> float | None:
         choice, least = (families[0][0], 0), math.inf

@@ -68,8 +68,15 @@ class Objective:
     def _noise(self, rng: np.random.Generator) -> int:
         return int(rng.integers(2**62)) if self.shared.local else 0
 
-    def _load(self, x: Tensor, private: Private) -> None:
+    @cached_property
+    def _means(self) -> Tensor:
+        return self.train.x.flatten(1).mean(dim=0, dtype=torch.float32)
+
+    def load(self, x: Tensor, private: Private) -> None:
+        """Make the shared model this site's, at `x`."""
         self.shared.load(x)
+        for means in self.shared.site_means.values():
+            means.copy_(self._means)
         if self.shared.local:
             self.shared.local.load(private.buffers)
 
@@ -79,7 +86,7 @@ class Objective:
     def gradient(self, x: Tensor, sample: Sample, start: Private) -> tuple[Tensor, Private]:
         """Fit the head at `x`, from `start` if it takes steps; then differentiate with the head fixed."""
         model, shared = self.plan.model, self.shared
-        self._load(x, start)
+        self.load(x, start)
         own, total = None, None
         with shared.training(sample.noise, min(len(sample.head), len(sample.gradient))):
             if model.head.fit_size(len(sample.head)):
@@ -99,7 +106,7 @@ class Objective:
     def fit(self, x: Tensor, private: Private, rng: np.random.Generator) -> Fitted:
         """The head, and BatchNorm's statistics, from all training rows. The shared model keeps `x` and the latter."""
         model, y = self.plan.model, self.train.y
-        self._load(x, private)
+        self.load(x, private)
         if self.shared.local:
             self.shared.local.calibrate(piece.x for piece in self.train.pieces())
         features = self.features(self.train)
