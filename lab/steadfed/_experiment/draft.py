@@ -2,32 +2,38 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from steadfed._experiment.draft_columns import draft_columns
+from steadfed._experiment.draft_learning import draft_learning
 from steadfed._experiment.levels import has_codes, mixes_in_words
 from steadfed._experiment.notation import notation_line, settle
-from steadfed._experiment.schemas import spellings
+from steadfed._experiment.schemas import infer_schema, spellings
+from steadfed._experiment.settings import TableFiles
+from steadfed._experiment.site_tables import SiteTables
 from steadfed._experiment.sources import list_files
 from steadfed._experiment.yaml_text import flow, quoted
 from steadfed_core.columns.base import DateOrder
 from steadfed_core.errors import InputError
 from steadfed_runtime import events
+from steadfed_runtime.documents import Document, parse_yaml
 from steadfed_worker.data.header import value_of
 from steadfed_worker.data.rows import labelled
 from steadfed_worker.data.table import Table
 from steadfed_worker.data.table_formats import read_table
 
 _MOST_NUMERIC_CLASSES = 10
-_LARGEST_COHORT = 200
 
-_TEMPLATE = """\
+_START = """\
 # Train with `steadfed run` on this file. docs/settings.md explains every key.
 seed: 0
 rounds: {rounds}
 controls: false  # true also trains each site alone, one common model, and an untrained backbone
 data:
+"""
+_DATA = """\
   kind: table
   path: {path}
   partition: {partition}
@@ -37,16 +43,6 @@ data:
 {classes}\
 {notation}\
 {columns}\
-model:
-  backbone: {{kind: mlp, widths: [64, 16], skip: true}}
-  head: {{kind: shrink, batch_size: 64}}  # each site departs from the common head as far as its rows justify
-  l2: {l2}
-method: {{kind: momentum, lr: {lr}, beta: 0.9, batch_size: 64, update_norm: 1.0}}
-{cohort}\
-defence:
-  f: {f}  # {tolerance}
-  pre: [{{kind: nnm}}]
-  aggregator: {{kind: trimmed_mean}}
 """
 
 
@@ -74,26 +70,24 @@ def draft(
     columns = draft_columns(tables, target, client_column, date_order, regression=task == "regression")
     if task == "classification":
         classes = classes or list(spellings(tables, target).values())
-    rows = sum(map(len, tables))
-    cohort = min(sites, _LARGEST_COHORT)
-    # Enough for a fifth of all who may join. Sampling needs a wider margin, and NNM then drops honest
-    # replies, which lets subtle attacks pull harder; so everyone is asked for as long as that is cheap.
-    f = min((cohort - 1) // 2, -(-cohort // 4) if cohort == sites else cohort * 3 // 10)
-    return _TEMPLATE.format(
-        rounds=min(300, max(100, 12_000 // cohort)),
+    data_block = partial(
+        _DATA.format,
         path=quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix()),
         partition="{kind: file}" if client_column is None else f"{{kind: column, column: {quoted(client_column)}}}",
         task=task,
         target=quoted(target),
-        classes=_classes_line(classes) if task == "classification" else "",
         notation=notation_line(tables, columns.columns, target if task == "regression" else None),
         columns=columns.text(),
-        l2=f"{min(0.1, max(10, sites) / rows):.2g}",
-        lr=f"{min(0.3, max(0.1, rows / 10_000), 15 / columns.inputs):.2g}",  # stable even if all columns are the same
-        cohort="" if cohort == sites else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
-        f=f,
-        tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
     )
+    block = data_block(classes=_classes_line(classes) if task == "classification" else "")
+    settings = Document("the data", parse_yaml(block, "the data")).validate(TableFiles)
+    with events.muted():
+        learning = draft_learning(SiteTables(tables, client_column), sites, infer_schema(settings, tables))
+    if learning.rare_class == 0 and len(classes) == 2:  # recall, precision and the threshold are the second's
+        block = data_block(
+            classes=_classes_line(classes[::-1] if isinstance(classes, list) else dict(reversed(classes.items())))
+        )
+    return _START.format(rounds=learning.rounds) + block + learning.text()
 
 
 def _guess_task(tables: Sequence[Table], target: str) -> str:

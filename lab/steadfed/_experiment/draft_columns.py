@@ -41,10 +41,6 @@ class ColumnsDraft:
     target_min: float | None = None
     target_power: float = 1.0
 
-    @property
-    def inputs(self) -> int:
-        return sum(len(column_of(written).describe_inputs(name)) for name, written in self.columns.items())
-
     def text(self) -> str:
         """Lines for the file's `data` block."""
         lines = []
