@@ -6,22 +6,7 @@ import pytest
 
 import steadfed
 from steadfed_server.store import progress
-from support.experiments import MARINA, STATEFUL, rounds, run_small
-
-
-def interrupted(folder, settings, monkeypatch, at=9):
-    """Stops after the sites and the log have round `at`, but before the coordinator's checkpoint has."""
-    save = progress.save
-
-    def failing(state_folder, done, **options):
-        if done.round == at:
-            raise KeyboardInterrupt
-        save(state_folder, done, **options)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(progress, "save", failing)
-        with pytest.raises(KeyboardInterrupt):
-            run_small(folder, settings)
+from support.experiments import MARINA, STATEFUL, interrupted, rounds, run_small
 
 
 def flip_a_byte(path):

@@ -4,11 +4,17 @@ import csv
 import json
 
 import numpy as np
+import pytest
 import yaml
 from safetensors.numpy import load_file
 
 import steadfed
+from steadfed._run import load_setup
+from steadfed._stress import grid
+from steadfed._trials import Outcome, Trial
+from steadfed._trials.execute import execute
 from steadfed_runtime.documents import Document
+from steadfed_server.store import progress
 
 SMALL = {
     "rounds": 6,
@@ -37,6 +43,28 @@ def small(overrides=None):
 
 def run_small(out, overrides=None, transport="inprocess", **options):
     return steadfed.run(small(overrides), transport=transport, out=out, device="cpu", **options)
+
+
+def interrupted(folder, settings, monkeypatch, at=9):
+    """Stops after the sites and the log have round `at`, but before the coordinator's checkpoint has."""
+    save = progress.save
+
+    def failing(state_folder, done, **options):
+        if done.round == at:
+            raise KeyboardInterrupt
+        save(state_folder, done, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(progress, "save", failing)
+        with pytest.raises(KeyboardInterrupt):
+            run_small(folder, settings)
+
+
+def stress_outcomes(source, attacks, overrides=None):
+    """A stress test's cells, run in this process: without attackers, and then with each attack."""
+    cells = grid.build(load_setup(source, overrides or {}), grid.Choices(attacks, ["all"], ["file"], [0.2], [0]))
+    trials = (Trial(label="", experiment=cell.experiment, device="cpu") for cell in cells)
+    return [Outcome.model_validate_json(execute(trial.model_dump_json())) for trial in trials]
 
 
 def write_yaml(path, values):

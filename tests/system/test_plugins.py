@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+import steadfed
 from support.experiments import server_file, summary, weights
 
 
@@ -20,3 +21,14 @@ def test_a_loader_that_forks_does_not_break_the_connection(tmp_path, processes):
     processes.start("worker", "--server", server.address, *arguments).wait()
     server.wait()
     np.testing.assert_allclose(weights(tmp_path / "run")["head.weight"], 1, atol=1e-2)
+
+
+def test_classes_of_ones_own_train_alike_in_processes(tmp_path, processes):
+    file = Path(__file__).parents[2] / "experiments/plugins/classes.yaml"
+    processes.start("run", file, "--out", "run", "--processes", 1, "--device", "cpu").wait()
+    found, alone = (
+        summary(tmp_path / "run"),
+        steadfed.run(file, transport="inprocess", out=tmp_path / "a", device="cpu"),
+    )
+    assert found["weights_sha256"] == alone.summary["weights_sha256"]
+    assert found["metrics"]["accuracy"]["mean"] > 0.85

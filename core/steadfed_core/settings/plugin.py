@@ -79,7 +79,8 @@ class Plugin(Section):
             file = getattr(sys.modules.get(self.name.partition(":")[0]), "__file__", None)
             frames = [frame for frame in extract_tb(error.__traceback__) if frame.filename == file]
             where = f" ({file}, line {frames[-1].lineno})" if frames else ""
-            raise InputError(f"{self.name} failed with {type(error).__name__}: {error}{where}.") from error
+            said = " ".join(str(error).split())
+            raise InputError(f"{self.name} failed with {type(error).__name__}: {said}{where}.") from error
 
 
 class PluginChoice(Section):

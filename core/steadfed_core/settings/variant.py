@@ -14,7 +14,7 @@ from typing import Any, Generic, NoReturn, TypeVar, get_args
 from pydantic import ConfigDict, ValidationInfo
 from pydantic_core import PydanticCustomError, core_schema
 
-from steadfed_core.errors import InputError
+from steadfed_core.errors import InputError, RunError
 from steadfed_core.settings.base import Section, expand_kind
 from steadfed_core.settings.plugin import Plugin
 
@@ -104,13 +104,16 @@ def plugins_of(variants: Iterable[Variant | None]) -> list[Plugin]:
 @contextmanager
 def blaming(plugins: Iterable[Plugin]) -> Iterator[None]:
     """A fault that passed through one of these plug-ins becomes one line that says where it is."""
-    plugins = list(plugins)
+    homes = tuple(plugin.name.partition(":")[0] + "." for plugin in plugins)
     try:
         yield
+    except RunError:
+        raise
     except Exception as error:
-        modules = {frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)}
-        for plugin in plugins:
-            if plugin.name.partition(":")[0] in modules:
-                with plugin.blamed():
+        for frame, _ in walk_tb(error.__traceback__):
+            # One module may hold several plug-ins, and a package may keep one in a module of its own.
+            if f"{(module := frame.f_globals.get('__name__'))}.".startswith(homes):
+                owner = frame.f_code.co_qualname.partition(".")[0]
+                with Plugin.model_construct(name=f"{module}:{owner}").blamed():
                     raise
         raise

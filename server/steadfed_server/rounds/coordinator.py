@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator
 import numpy as np
 import torch
 
-from steadfed_core import scaling
+from steadfed_core import contracts, scaling
 from steadfed_core.errors import DivergedError, RunError
 from steadfed_core.methods.values import Replies, RoundKind
 from steadfed_core.models.shared import SharedModel
@@ -42,6 +42,7 @@ class Coordinator:
         shared = SharedModel(federation.model, federation.data, federation.seed, device)
         self.plan = federation.plan(derive(folder.secret, "run")[:8].hex(), shared.fingerprint)
         self.d = shared.d
+        contracts.try_out(federation.compression, shared.x, half=federation.wire_type == "bfloat16")
         self._know_scaling: set[str] = set()
         self._shapes = {name: view.shape for name, view in shared.named(shared.x).items()}
         self.progress = progress.load(folder.state, federation.names, device) or progress.Progress.initial(

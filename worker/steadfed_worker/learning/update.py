@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
+from steadfed_core import contracts
 from steadfed_core.chains import Tensors, apply_chain, start_chain
 from steadfed_core.compressors.base import Codec
 from steadfed_core.compressors.dense import Dense
@@ -47,7 +48,7 @@ class Update:
 
     @cached_property
     def payload(self) -> Buffer:
-        return self.codec.encode(self.vector, self.seed)
+        return contracts.payload(self.codec, self.vector, self.seed)
 
     @cached_property
     def as_decoded(self) -> Tensor:
@@ -65,7 +66,7 @@ def compute(
 ) -> tuple[Update, Memory]:
     """Changes nothing: the memory that it returns counts only if the reply is accepted."""
     plan, kind, turn = objective.plan, ROUND_KINDS[task.kind], RoundObjective(objective, memory.private, rng)
-    vector, kept = plan.method.reply(kind, point, turn, memory.tensors)
+    vector, kept = contracts.reply(plan.method, plan.method.reply(kind, point, turn, memory.tensors), point.x)
     vector, limits = apply_chain(plan.method.outgoing(), vector, memory.tensors)
     codec = plan.codec(len(point.x), kind, task.mask_seed)
     if kind.is_full:
