@@ -44,8 +44,8 @@ class Classification(Problem):
         """By the threshold, or else the class with the largest weighted score. A tie goes to the smallest index."""
         if isinstance(threshold := self.model.threshold, float):
             return (self.estimates(scores)[:, 1] > threshold).long()
-        logits, weights = self.loss.logits(scores), self._weights(scores)
-        return (logits if weights is None else logits + weights.log()).argmax(dim=1)
+        weights = self._weights(scores)
+        return (self.loss.logits(scores) if weights is None else self.estimates(scores) * weights).argmax(dim=1)
 
     def _weights(self, like: Tensor) -> Tensor | None:
         weights = self.model.class_weights

@@ -22,8 +22,14 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(f"note: {record.getMessage()}")
+        if (message := record.getMessage()) not in self._said:
+            self._said.add(message)
+            console.print(f"note: {message}")
 
 
 @contextlib.contextmanager

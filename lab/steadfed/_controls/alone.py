@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -54,11 +56,8 @@ def _each_client(
 ) -> dict[str, float]:
     """Each family comes with how many settings in a row may fail to improve before it is given up."""
     model = setup.federation.model.model_copy(update={"head": SharedHead()})
-    alike = {
-        key: getattr(plan.method, key)
-        for key in ("lr", "beta", "batch_size", "optimizer", "schedule")
-        if hasattr(plan.method, key)
-    }
+    keys = ("lr", "batch_size", "optimizer", "schedule", *(["beta"] if isinstance(plan.method, Momentum) else []))
+    alike = {key: getattr(plan.method, key) for key in keys}
     method, metric = Momentum(**alike, update_norm=1.0), setup.federation.headline
     plan = plan.model_copy(update={"model": model, "method": method, "compression": NoCompression()})
     shared, validation = SharedModel(model, plan.data, plan.seed, device), for_validation(setup)
@@ -83,8 +82,13 @@ def _each_client(
                 if since == patience:
                     break
         final, labels = objective(setup.rows[name]), split(setup.rows[name], plan.data, b"")[1].y
-        scores = next(scores for index, scores in enumerate(choice[0](final)) if index == choice[1])
-        return measure([metric], _by_class(plan).predictions(scores.nan_to_num(0, 0, 0), labels)).get(metric.name)
+        problem, y = _by_class(plan).at_site(final.train.y), final.train.y
+        if chooses := isinstance(model.threshold, str):  # on its training rows, as a site in the federation does
+            final = replace(final, test=final.with_test_rows.train)
+        scores = next(islice(choice[0](final), choice[1], None)).nan_to_num(0, 0, 0)
+        if chooses:
+            problem, scores = problem.decided(scores[: len(y)], y), scores[len(y) :]
+        return measure([metric], problem.predictions(scores, labels)).get(metric.name)
 
     known: dict[int, float | None] = {}
     for name in setup.honest:
@@ -96,7 +100,7 @@ def _each_client(
 
 def _by_class(plan: Plan) -> Problem:
     """Every family yields one score for each class, or the scaled target, as the squared loss does."""
-    return plan.problem.with_model(loss=Squared(), class_weights=None)
+    return plan.problem.with_model(loss=Squared())
 
 
 def _error(scores: Tensor, y: Tensor) -> float:

@@ -65,6 +65,7 @@ def export(model: SiteModel, folder: Path, out: Path) -> None:
             f"torch.export cannot trace this backbone: {str(error).splitlines()[0]}. "
             "Remove branches on tensor values from its forward, or use `steadfed predict`."
         ) from None
+    threshold, weights = model.plan.model.threshold, model.plan.model.class_weights
     facts = {
         "format": storage.FORMAT,
         "shape": shape,
@@ -72,7 +73,10 @@ def export(model: SiteModel, folder: Path, out: Path) -> None:
         "raw": {name: kind.raw_form for name, kind in schema.kinds.items()},
         "target": schema.target,
         "classes": schema.classes and list(schema.classes),
-        "threshold": threshold if isinstance(threshold := model.plan.model.threshold, float) else None,
+        "threshold": threshold if isinstance(threshold, float) else None,
+        "class_weights": [weights.get(name, 1.0) for name in schema.classes or ()]
+        if isinstance(weights, dict)
+        else None,
     }
     content = io.BytesIO()
     torch.export.save(program, content, extra_files={"steadfed.json": json.dumps(facts)})

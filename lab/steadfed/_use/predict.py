@@ -13,6 +13,7 @@ from steadfed_core.errors import InputError
 from steadfed_core.models.linear import LinearMap
 from steadfed_core.scaling import scaled_inputs
 from steadfed_core.settings.plugin import Plugin
+from steadfed_runtime import events
 from steadfed_server.store.run_folder import claim
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.loading import open_source, read_site
@@ -32,6 +33,13 @@ def head_of(model: SiteModel, folder: Path) -> LinearMap:
             f"{folder} holds only the shared backbone, since {model.plan.model.head.kind} heads are private. "
             f"Pass a site's folder, such as {folder / 'sites' / 'NAME'}, or make one with `steadfed personalize`."
         )
+    for key in ("threshold", "class_weights"):
+        if isinstance(rule := getattr(model.plan.model, key), str):
+            events.warn(
+                "note",
+                f"model.{key} is {rule}, which each site works out from its own rows, so the common model answers "
+                "without it. Pass a site's folder, or make one with `steadfed personalize`",
+            )
     borrow_buffers(model.shared, folder if folder.is_file() else folder / MODEL)
     return LinearMap.copy_of(model.shared.common)
 
