@@ -86,7 +86,7 @@ class Training(Section):
     @property
     def scored_round(self) -> int:
         """The last round after which test rows are scored. Under `final_fit`, the rounds after it train on them too."""
-        return self.rounds - self.rounds * 3 // 10 if self.final_fit else self.rounds
+        return max(1, self.rounds - max(1, self.rounds * 3 // 10)) if self.final_fit else self.rounds
 
     @field_validator("format")
     @classmethod

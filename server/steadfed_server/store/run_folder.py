@@ -120,7 +120,10 @@ def read_log(path: Path, *, last: int | None = None) -> list[dict[str, Any]]:
 def final_claims(path: Path, federation: Federation) -> dict[str, Any]:
     """A finished run's last evaluation. Under `final_fit` it has the test scores of the one before."""
     *earlier, last = read_log(path / EVALUATIONS, last=1 + (federation.scored_round < federation.rounds))
-    return last | {key: scored[key] for scored in earlier for key in ("metric", "metrics", "constant")}
+    for scored in earlier:
+        in_both = {name: loss for name, loss in last["train_loss"].items() if name in scored["train_loss"]}
+        last |= {key: scored[key] for key in ("metric", "metrics", "constant")} | {"train_loss": in_both}
+    return last
 
 
 def claims_by_metric(evaluation: Mapping[str, Any], headline: str) -> dict[str, dict[str, dict[str, float]]]:

@@ -102,7 +102,7 @@ class Client:
         fitted = fit(objective := self._objective_in(task.round))
         score = self._score(task, objective, fitted)
         if task.kind == pb.FINAL and np.isfinite(fitted.train_loss):
-            # In a very short run the last round is also the scored one, and test rows join only now.
+            # In a run of one round the last is also the scored one, and test rows join only now.
             final = fitted if (whole := self._objective_in(task.round + 1)) is objective else fit(whole)
             self._folder.save_model(SiteModel(final.plan, objective.shared, final.head))
         return Reply(pb.Reply(round=task.round, kind=task.kind, score=score))
