@@ -21,8 +21,9 @@ class Adam(Optimizer):
     """
 
     kind: Literal["adam"] = "adam"
-    beta1: float = Field(default=0.9, ge=0, lt=1)
-    beta2: float = Field(default=0.999, ge=0, le=0.99999)  # beyond that, float32 cannot correct its bias
+    # Nearer to 1, float32 cannot correct their bias.
+    beta1: float = Field(default=0.9, ge=0, le=0.99999)
+    beta2: float = Field(default=0.999, ge=0, le=0.99999)
     epsilon: Positive = Field(default=1e-8, ge=1e-30)
 
     def start(self, like: Tensor) -> Tensors:
