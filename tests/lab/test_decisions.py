@@ -84,6 +84,7 @@ def test_answers_change_everywhere_and_probabilities_stay_calibrated(tmp_path, k
     np.testing.assert_array_equal(predicted(tmp_path, "new")[0], answers)
 
     answers, chances, said = predicted(tmp_path, "run")  # the common head has no rows to work anything out from
+    assert chances.mean() == pytest.approx(truth.mean(), abs=0.04)
     np.testing.assert_array_equal(answers, chances > (0.5 if isinstance(value, str) else 0.1))
     assert " ".join(said.split()).count("common model answers without it") == isinstance(value, str)
 

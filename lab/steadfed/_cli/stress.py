@@ -145,10 +145,10 @@ def _gate(metric: "Metric", below: float | None, above: float | None) -> float |
     (low, high), name = metric.bounds, metric.name
     limit, unfit = (below, above) if metric.higher_is_better else (above, below)
     if unfit is not None or (limit is not None and not low <= limit <= high):
-        span = " It runs from 0 to 1." if (low, high) == (0, 1) else ""
+        span = " (from 0 to 1)" if (low, high) == (0, 1) else ""
         better, flag = ("higher", "--fail-below") if metric.higher_is_better else ("lower", "--fail-above")
         raise InputError(
-            f"the metric is {name}, where {better} is better.{span} Gate it with {flag} and the worst that you accept."
+            f"the metric is {name}{span}, where {better} is better. Gate it with {flag} and the worst that you accept."
         )
     return None if limit is None else metric.merit(limit)
 
