@@ -1,4 +1,4 @@
-"""Whole runs on real data sets: bytes saved, the reference experiments, and `init`'s defaults."""
+"""Whole runs on real data sets: bytes saved, the reference experiments, and the cost of more rows."""
 
 import math
 import statistics
@@ -9,12 +9,9 @@ from typing import Any
 
 import numpy as np
 import yaml
-from sklearn.linear_model import LogisticRegression, RidgeCV
 
 import steadfed
 from common import HERE, measured, row, table
-from steadfed._experiment.draft import draft
-from steadfed._run import load_setup
 
 A9A_OPTIMUM = 0.37272374686
 IPM = {"kind": "ipm", "scale": 100}
@@ -78,49 +75,6 @@ def reference(device: str, data: Path) -> None:
             for s in runs
         ]
         row(name, overrides or "", f"{statistics.fmean(values):.4g}", ", ".join(f"{value:.4g}" for value in values))
-
-
-def _linear_at_each_site(file: Path, seed: int) -> float:
-    setup, scores = load_setup(file, {"seed": seed}), []
-    for rows in setup.rows.values():
-        train, known = rows.is_train, np.ma.masked_invalid(rows.x[rows.is_train])
-        deviation = known.std(0).filled(0)
-        z = np.nan_to_num((rows.x - known.mean(0).filled(0)) / np.where(deviation > 0, deviation, 1))
-        if setup.federation.data.classes:
-            scores.append(LogisticRegression().fit(z[train], rows.y[train]).score(z[~train], rows.y[~train]))
-        else:
-            model = RidgeCV(np.logspace(-2, 4, 13)).fit(z[train], rows.y[train])
-            scores.append(((model.predict(z[~train]) - rows.y[~train]) ** 2).mean())
-    return statistics.fmean(scores)
-
-
-def tables(device: str, data: Path) -> None:
-    """Every attack on five seeds for the heart data; for School, whose runs are long, only the strongest."""
-    jobs = {
-        "heart": ("heart", "num", None, {"well": [0], "ill": [1, 2, 3, 4]}),
-        "school": ("school.csv", "score", "school", None),
-    }
-    table("`init`'s defaults; a fifth of the clients attack, and lie about the scale", ["data", "", "seeds", "mean"])
-    with tempfile.TemporaryDirectory() as folder:
-        for name, (path, target, column, classes) in jobs.items():
-            file = Path(folder, f"{name}.yaml")
-            file.write_text(draft(data / path, target, column, None, classes, file))
-            row(
-                name,
-                "a linear model at each site",
-                5,
-                f"{np.mean([_linear_at_each_site(file, s) for s in range(5)]):.4g}",
-            )
-            count = round(len(load_setup(file, {}).honest) / 4)
-            for attack in (None, ALIE, "alie", IPM, "mimic"):
-                attackers = (
-                    [{"clients": count, "knowledge": "all", "summary": "huge", "attack": attack}] if attack else []
-                )
-                seeds = range(5 if name == "heart" or attack in (None, ALIE) else 1)
-                runs = [
-                    run(file, {"seed": seed, "byzantine": attackers, "evaluate_every": 1000}, device) for seed in seeds
-                ]
-                row(name, attack or "no attack", len(seeds), f"{np.mean([s['metric']['mean'] for s in runs]):.4g}")
 
 
 def rows(device: str) -> None:
