@@ -93,8 +93,7 @@ def test_predictions_are_in_the_targets_units_also_at_a_new_site(trained):
 
 def test_a_sites_predictions_have_the_mean_of_its_training_rows(trained):
     folder, own = trained[0], sales(0)
-    is_train = load_setup(folder / "e.yaml", {}).rows["a"].is_train
-    assert predict(folder, own)[is_train].mean() == pytest.approx(own["price"][is_train].mean(), rel=1e-3)
+    assert predict(folder, own).mean() == pytest.approx(own["price"].mean(), rel=1e-3)  # the final fit uses them all
 
 
 def test_the_export_takes_the_documented_raw_numbers_and_equals_predict(trained):

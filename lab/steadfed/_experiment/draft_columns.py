@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from steadfed._experiment.identifiers import is_identifier
 from steadfed._experiment.levels import has_codes, mixes_in_words
+from steadfed._experiment.missingness import tells_of_target
 from steadfed._experiment.schemas import column_names, spellings
 from steadfed._experiment.site_tables import SiteTables
 from steadfed._experiment.yaml_text import flow, quoted
@@ -32,6 +33,7 @@ _CODE = re.compile(r"(^|[\W_])((?P<id>id)|code|zip|zipcode|postcode)$")
 _IDENTIFIER = LeftOut("it looks like an identifier")
 _FEWEST_SUBJECTS = 17
 _SHARED_LEVELS = 0.02
+_FEW_ROWS = 2000  # with fewer, an indicator of missing values that says nothing costs accuracy
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ def draft_columns(
     left_out: dict[str, str] = {}
     for name in column_names(tables, [target] if client_column is None else [target, client_column]):
         chosen = _choose(sites, name, order)
+        if isinstance(chosen, Number) and chosen.missing and sum(map(len, tables)) < _FEW_ROWS:
+            telling = tells_of_target(sites, name, target, regression=regression)
+            chosen = Number(log_above=chosen.log_above, missing=telling) if telling or chosen.log_above else "number"
         if isinstance(chosen, LeftOut):
             events.warn("note", f"left out the column {name}: {chosen.reason}")
             left_out[name] = chosen.reason

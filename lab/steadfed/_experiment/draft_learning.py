@@ -43,6 +43,7 @@ method:
 {cohort}\
 defence:
   f: {f}  # {tolerance}
+{pre}\
   aggregator: {{kind: geometric_median}}
 """
 
@@ -108,6 +109,8 @@ class LearningDraft:
             if cohort == sites
             else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
             f=f,
+            pre="  pre: [{kind: nnm}]\n"
+            * (f == 1),  # among three or four, the median alone follows one site too closely
             tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
         )
 
