@@ -71,3 +71,18 @@ def test_among_few_rows_missing_values_get_an_input_only_if_they_tell(tmp_path, 
         return y if regression else (y > 0.5).astype(int)
 
     assert drafted(tmp_path, make)["data"]["columns"] == {"a": {"kind": "number", "missing": True}, "b": "number"}
+
+
+@pytest.mark.parametrize("sites", [3, 5, 20])
+def test_the_chosen_defence_holds_where_the_mean_does_not(tmp_path, sites):
+    drafted(tmp_path, lambda x, *_: x[:, 0], sites=sites, rows=50)
+    attackers = [{"clients": round(sites / 4), "knowledge": "all", "attack": {"kind": "ipm", "scale": 100}}]
+
+    def r2(name, changes):
+        overrides = {"rounds": 40, "evaluate_every": 40, "byzantine": attackers} | changes
+        result = steadfed.run(tmp_path / "e.yaml", transport="inprocess", out=tmp_path / name, overrides=overrides)
+        return result.summary["train_loss"], result.summary["metrics"]["r2"]["mean"]
+
+    (loss, held), (undefended, _) = r2("held", {}), r2("plain", {"defence": {"aggregator": "mean"}})
+    assert held > 0.9
+    assert undefended > 3 * loss

@@ -17,6 +17,7 @@ from steadfed_worker.data.summaries import Sites
 from steadfed_worker.data.table import Table
 
 _LARGEST_COHORT = 200
+_FILTERED = range(20, 65)  # cohorts in which `caf` can spare the replies that it drops, and is still quick
 _REPLIES = 9000  # in a whole run, which sets its length
 _RARE = 0.2  # a class is rare below this share of the rows; among k classes, below 2/k times it
 _FEW_ROWS = 50_000  # over the rows, a floor on the precision of the weights' prior
@@ -43,8 +44,8 @@ method:
 {cohort}\
 defence:
   f: {f}  # {tolerance}
-{pre}\
-  aggregator: {{kind: geometric_median}}
+  pre: [{steps[0]}]
+  aggregator: {{kind: {steps[1]}}}
 """
 
 
@@ -92,6 +93,15 @@ class LearningDraft:
             return "accuracy, auroc, brier, log_loss, balanced_accuracy, f1"
         return "auroc, average_precision, brier, log_loss, recall, precision, f1, balanced_accuracy, accuracy"
 
+    @property
+    def _defence(self) -> tuple[str, str]:
+        """The pre-aggregator, if any, and the rule."""
+        if self.cohort in (3, 4):  # among so few, the median alone follows one site too closely
+            return "{kind: nnm}", "geometric_median"
+        if self.cohort in _FILTERED:
+            return "{kind: arc}", "caf"
+        return "", "geometric_median"
+
     def text(self) -> str:
         cohort, sites = self.cohort, self.sites
         # Enough for a fifth of all who may join. Sampling needs a wider margin, so it is only for large rosters.
@@ -109,8 +119,7 @@ class LearningDraft:
             if cohort == sites
             else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
             f=f,
-            pre="  pre: [{kind: nnm}]\n"
-            * (f == 1),  # among three or four, the median alone follows one site too closely
+            steps=self._defence,
             tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
         )
 
