@@ -28,3 +28,21 @@ def test_training_agrees_with_the_cpu_and_repeats_over_grpc(tmp_path, head, comp
     )
     assert cuda["train_loss"] == pytest.approx(cpu["train_loss"], rel=0.02)
     assert networked["weights_sha256"] == cuda["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"method.optimizer": "adam", "method.lr": 0.01, "method.schedule": "cosine"},
+        {"compression": {"kind": "topk", "ratio": 0.3}, "defence.aggregator": "caf"},
+        {"model.head": "shrink", "model.loss": "cross_entropy", "model.class_weights": "balanced"},
+        {"model.backbone.site_means": True, "final_fit": True, "metrics": ["auroc", "brier"]},
+    ],
+    ids=str,
+)
+def test_other_settings_agree_with_the_cpu(tmp_path, changes):
+    cpu, cuda = (
+        steadfed.run(small(changes), out=tmp_path / device, device=device, transport="inprocess").summary
+        for device in ("cpu", "cuda")
+    )
+    assert cuda["train_loss"] == pytest.approx(cpu["train_loss"], rel=0.02)

@@ -58,6 +58,8 @@ MARINA = {"kind": "marina", "lr": 0.1, "p": 1e-9, "clip": 1}
         {"compression": "quantize"},
         {"wire_type": "bfloat16"},
         {"method": MARINA},
+        {"method.optimizer": "adam", "method.schedule": "cosine", "compression": SHARED_MASK},
+        {"model.head": "shrink", "model.loss": "cross_entropy", "model.backbone.site_means": True},
     ],
     ids=str,
 )
