@@ -24,6 +24,7 @@ from steadfed_core.settings.cohort import Cohort
 from steadfed_core.settings.defence import Defence
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.privacy import Allowance, Privacy
 from steadfed_core.settings.schema import Scaling, Schema
 from steadfed_core.settings.variant import plugins_of
 
@@ -82,6 +83,7 @@ class Training(Section):
     wire_type: WireType = "float32"
     metrics: Metrics | None = added(None)
     final_fit: bool = added(False)
+    privacy: Privacy | None = added(None)
 
     @property
     def scored_round(self) -> int:
@@ -117,6 +119,7 @@ class Plan(Section, _Learning):
     metrics: Metrics | None = added(None)
     fingerprint: str | None = None  # of a custom backbone
     test_rows_join_after: Count | None = added(None)  # that round, under `final_fit`
+    privacy: Allowance | None = added(None)
 
     def with_scaling(self, scaling: Scaling | None) -> "Plan":
         return self.model_copy(update={"data": self.data.with_scaling(scaling)})
@@ -209,4 +212,5 @@ class Federation(Training, _Learning):
             wire_type=self.wire_type,
             metrics=self.metrics,
             test_rows_join_after=self.scored_round if self.final_fit else None,
+            privacy=self.privacy and self.privacy.allowance(self),
         )

@@ -26,6 +26,8 @@ def check(federation: Federation) -> None:
         _check_stage(federation.full_stage(), roster, "defence.full_f", "cohort.full_size")
     federation.compression.check(federation)
     _check_scattered_replies(federation)
+    if federation.privacy is not None:
+        federation.privacy.check(federation)
 
 
 def _check_model(model: Model, data: Schema) -> None:
