@@ -53,9 +53,10 @@ class Attacker:
         strategy, forgery, name = self.strategy, self.strategy.forgery, self.client.name
         if observations is None or not strategy.colludes or not observations.has_vector(update.task.round, name):
             (observations := self._own).post(self.note(update))
-        now = RoundView(self.client, update, observations, strategy.knowledge, self._coalition.target)
+        target, memory = self._coalition.target, self._coalition.memory
+        now = RoundView(self.client, update, observations, strategy.knowledge, target, memory)
         if forgery is not None and strategy.attack.is_moment(now) and forgery.is_moment(now):
-            return update.reply(_encode(self._coalition.forge(forgery, now), update))
+            return update.reply(_encode(now.forged(forgery), update))
         # An empty reply is dropped as silence is, without costing the experiment a deadline.
         return update.reply(b"" if strategy.attack.declines else None)
 

@@ -5,14 +5,19 @@ the method's own code on that estimate, so a change to the clipping or the defen
 """
 
 import statistics
+import zlib
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from steadfed_byzantine.attacks.base import Forgery
 from steadfed_byzantine.attacks.tools import moments
+from steadfed_byzantine.collusion.memory import Memory
 from steadfed_byzantine.collusion.observations import Observations
 from steadfed_core.defences.pre import Nnm
 from steadfed_core.defences.rules import Mean, TrimmedMean
@@ -22,6 +27,8 @@ from steadfed_core.vectors import FLOAT32_MAX, from_bytes, norm, row_norms
 from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.update import Update
 from steadfed_worker.transport.tap import Context, Note
+
+T = TypeVar("T")
 
 _EXTRA_DRAWS = 3
 _ROUNDS_REPLAYED = 16  # and the last full round, however old it is
@@ -36,6 +43,26 @@ class RoundView:
     observations: Observations
     knowledge: str
     target: Federation | None
+    memory: Memory
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Accomplices that know the same would come to the same result, so only the first works it out."""
+        task, known = self.update.task, tuple(note.client for note in self.notes)
+        return self.memory.once((task.round, task.kind, task.model.version), (key, self.knowledge, known), work)
+
+    def forged(self, attack: Forgery) -> Tensor:
+        """What that attack would send. Accomplices may share the tensor, so it must not be changed."""
+        return attack.forge(self) if attack.is_individual else self.once(repr(attack), lambda: attack.forge(self))
+
+    def remembered(self, attack: Forgery, start: Callable[[], T]) -> T:
+        """What an attack carries from round to round. Colluders share it."""
+        return self.memory.kept((repr(attack), self.client.name if self.knowledge == "own" else self.knowledge), start)
+
+    @property
+    def place(self) -> int:
+        """A number by which attackers share out roles: its place on the roster, if it knows that."""
+        name, roster = self.client.name, self.target.names if self.target else []
+        return roster.index(name) if name in roster else zlib.crc32(name.encode())
 
     @cached_property
     def own(self) -> Tensor:
