@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import signal
 import sys
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
@@ -11,6 +12,8 @@ from typing import Any, Self, TypeVar
 from steadfed_core.errors import RunError
 
 T = TypeVar("T")
+
+_TURN = threading.Lock()
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
@@ -55,15 +58,25 @@ def _raise_open_file_limit() -> None:
 
 
 class ComputeThread:
-    """Runs tensor work in order, off the event loop, with torch limited to `threads`."""
+    """Runs tensor work in order, off the event loop, with torch limited to `threads`.
+
+    Those of one process, such as a hub's studies, take turns: they share torch's generator and thread count.
+    """
 
     def __init__(self, threads: int) -> None:
-        import torch
-
-        self._executor = ThreadPoolExecutor(1, "compute", torch.set_num_threads, (threads,))
+        self._threads = threads
+        self._executor = ThreadPoolExecutor(1, "compute")
 
     async def run(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._executor, work)
+        return await asyncio.get_running_loop().run_in_executor(self._executor, self._in_turn, work)
+
+    def _in_turn(self, work: Callable[[], T]) -> T:
+        import torch
+
+        with _TURN:
+            if torch.get_num_threads() != self._threads:
+                torch.set_num_threads(self._threads)
+            return work()
 
     def __enter__(self) -> Self:
         return self

@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from steadfed import InputError
-from steadfed._certs.authority import Authority, make_request
+from steadfed_runtime.authority import Authority, make_request
 from steadfed_runtime.identity import Bundle
 from steadfed_runtime.wire.options import Address
 from steadfed_worker.transport.diagnosis import diagnose

@@ -4,13 +4,13 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from steadfed._certs.authority import Authority
 from steadfed._experiment.scores import summarise
 from steadfed._launch import jobs
 from steadfed._launch.processes import reserved_port
 from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed._run import _create, load_setup
 from steadfed_runtime import events
+from steadfed_runtime.authority import Authority
 from steadfed_runtime.wire.options import Address
 from support.wire import Proxy
 

@@ -19,7 +19,7 @@ Hosts = Annotated[
 @app.command()
 def init(folder: Folder, hosts: Hosts = None, days: Days = 365) -> None:
     """Create the authority, and the coordinator's bundle."""
-    from steadfed._certs.authority import Authority
+    from steadfed_runtime.authority import Authority
 
     authority = Authority.create(folder, hosts or [], days)
     print(f"Keep {folder} private. Start the coordinator with --certs {authority.coordinator}")
@@ -28,8 +28,8 @@ def init(folder: Folder, hosts: Hosts = None, days: Days = 365) -> None:
 @app.command()
 def coordinator(folder: Folder, hosts: Hosts = None, days: Days = 365) -> None:
     """Renew the coordinator's certificate, and add names to it."""
-    from steadfed._certs.authority import Authority
     from steadfed_runtime import identity
+    from steadfed_runtime.authority import Authority
 
     authority = Authority(folder)
     path = authority.coordinator / identity.CERTIFICATE
@@ -40,7 +40,7 @@ def coordinator(folder: Folder, hosts: Hosts = None, days: Days = 365) -> None:
 @app.command()
 def enrol(folder: Folder, name: Name, out: Out, days: Days = 365) -> None:
     """Make a site's whole bundle, its key included."""
-    from steadfed._certs.authority import Authority
+    from steadfed_runtime.authority import Authority
 
     Authority(folder).enrol(name, out, days)
     print(f"Give {out} to {name} over a private channel. It starts its worker with --certs on that folder.")
@@ -49,7 +49,7 @@ def enrol(folder: Folder, name: Name, out: Out, days: Days = 365) -> None:
 @app.command()
 def request(name: Name, out: Out) -> None:
     """At a site: make a key that stays there, and a request to be signed."""
-    from steadfed._certs.authority import REQUEST, make_request
+    from steadfed_runtime.authority import REQUEST, make_request
 
     make_request(name, out)
     print(f"Send {out / REQUEST} to the authority, and put the two files that come back into {out}.")
@@ -64,7 +64,7 @@ def sign(
     days: Days = 365,
 ) -> None:
     """Sign a site's request."""
-    from steadfed._certs.authority import Authority
+    from steadfed_runtime.authority import Authority
 
     Authority(folder).sign(name, request, out, days)
     print(f"Send cert.pem and ca.pem in {out} to {name}. Neither is secret.")
@@ -73,7 +73,7 @@ def sign(
 @app.command()
 def revoke(folder: Folder, name: Name) -> None:
     """Shut a site out, also from a run in progress."""
-    from steadfed._certs.authority import Authority
+    from steadfed_runtime.authority import Authority
     from steadfed_runtime.identity import REVOKED
 
     authority = Authority(folder)
@@ -84,7 +84,7 @@ def revoke(folder: Folder, name: Name) -> None:
 @app.command("list")
 def list_sites(folder: Folder) -> None:
     """Show every site's certificates."""
-    from steadfed._certs.authority import Authority
+    from steadfed_runtime.authority import Authority
     from steadfed_runtime.identity import invalid_now, site_of
 
     authority = Authority(folder)

@@ -14,13 +14,13 @@ import docker
 import docker.errors
 import docker.types
 
-from steadfed._certs.authority import Authority
 from steadfed._experiment.setup import Setup
 from steadfed._launch import jobs
 from steadfed._launch.image import ensure_image
 from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed._launch.supervisor import Supervisor, child_environment
 from steadfed_core.errors import InputError, RunError
+from steadfed_runtime.authority import Authority
 from steadfed_runtime.wire.options import DEFAULT_PORT, Address
 from steadfed_worker.site import Site
 

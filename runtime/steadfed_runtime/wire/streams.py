@@ -18,6 +18,8 @@ else:
 
 SESSION = "/steadfed.Federation/Session"
 TAP = "/steadfed.Tap/Post"
+HUB = "steadfed.hub.Hub"
+STUDY = "steadfed-study"  # the metadata that names a session's study at a hub
 
 # What reading or writing raises once the other end has gone.
 STREAM_ERRORS = (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)

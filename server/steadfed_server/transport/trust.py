@@ -1,6 +1,7 @@
 """The coordinator's certificate and revocation list, both reloaded while it runs."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import grpc
@@ -26,12 +27,12 @@ class Trust:
     def hosts(self) -> list[str]:
         return identity.hosts_of(self._bundle.certificate)
 
-    def credentials(self) -> grpc.ServerCredentials:
+    def credentials(self, *other_roots: x509.Certificate) -> grpc.ServerCredentials:
         def fetch() -> grpc.ServerCertificateConfiguration | None:
             changed, self._served = self._served is not self._bundle, self._bundle
-            return _configuration(self._served) if changed else None
+            return _configuration(self._served, other_roots) if changed else None
 
-        first = _configuration(self._bundle)
+        first = _configuration(self._bundle, other_roots)
         return grpc.dynamic_ssl_server_credentials(first, fetch, True)  # type: ignore[arg-type]
 
     def objection(self, certificate: x509.Certificate) -> str | None:
@@ -62,6 +63,8 @@ class Trust:
         return stamps
 
 
-def _configuration(bundle: Bundle) -> grpc.ServerCertificateConfiguration:
+def _configuration(bundle: Bundle, other_roots: Sequence[x509.Certificate]) -> grpc.ServerCertificateConfiguration:
     pairs = [(bundle.key_pem, identity.pem(bundle.certificate))]
-    return grpc.ssl_server_certificate_configuration(pairs, identity.pem(bundle.authority))
+    return grpc.ssl_server_certificate_configuration(
+        pairs, b"".join(map(identity.pem, [bundle.authority, *other_roots]))
+    )

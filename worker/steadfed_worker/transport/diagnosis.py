@@ -23,7 +23,7 @@ def diagnose(server: Address, bundle: Bundle | None) -> str | None:
     except (OSError, UnicodeError):
         return None
     with connection:
-        presented = _certificate_on(connection)
+        presented = certificate_on(connection)
     if bundle is None:
         if presented is None:
             return None
@@ -49,7 +49,7 @@ def diagnose(server: Address, bundle: Bundle | None) -> str | None:
     return None
 
 
-def _certificate_on(plain: socket.socket) -> x509.Certificate | None:
+def certificate_on(plain: socket.socket) -> x509.Certificate | None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # it is fetched only to be explained
     context.set_alpn_protocols(["h2"])

@@ -1,5 +1,6 @@
 """A federation's certificate authority: a folder that signs and revokes identities."""
 
+import hashlib
 import ipaddress
 import re
 from collections.abc import Sequence
@@ -9,9 +10,11 @@ from secrets import token_hex
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from filelock import FileLock
 
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.federation import check_name
@@ -25,6 +28,7 @@ DEFAULT_DAYS = 365
 _AUTHORITY_KEY = "ca-key.pem"
 _AUTHORITY_DAYS = 3650
 _CLOCK_SLACK = timedelta(days=1)
+_GUESTS = "steadfed guests"
 _PEM = serialization.Encoding.PEM
 
 
@@ -36,22 +40,17 @@ class Authority:
             raise InputError(f"{folder} is not an authority's folder. Make one with `steadfed certs init`.")
         storage.read_json(folder / "authority.json")
         self.folder, self.coordinator = folder, folder / "coordinator"
-        self._certificate = identity.read_certificate(folder / AUTHORITY)
+        self.certificate = identity.read_certificate(folder / AUTHORITY)
         self._key = _read_key(folder / _AUTHORITY_KEY)
+        # Whoever renews a certificate holds it too, so that none slips past a revocation.
+        self.lock = FileLock(folder / "lock")
 
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str], days: float = DEFAULT_DAYS) -> Self:
         _host_names(hosts)
         _prepare(folder, _AUTHORITY_KEY, AUTHORITY)
         key, subject = _new_key(folder / _AUTHORITY_KEY), _subject(f"steadfed authority {token_hex(4)}")
-        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # certificates and lists
-        certificate = (
-            _builder(subject, subject, key.public_key(), _AUTHORITY_DAYS)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(usage, critical=True)
-            .sign(key, hashes.SHA256())
-        )
-        storage.write_file(folder / AUTHORITY, identity.pem(certificate))
+        storage.write_file(folder / AUTHORITY, identity.pem(_root(subject, key)))
         storage.write_json(folder / "authority.json", {})
         authority = cls(folder)
         authority.issue_coordinator(hosts, days)
@@ -68,59 +67,53 @@ class Authority:
         self._hand_over(certificate, self.coordinator)
 
     def enrol(self, name: str, out: Path, days: float = DEFAULT_DAYS) -> None:
-        _check_site(name)
+        check_site(name)
         _prepare(out, KEY, CERTIFICATE)
-        self._issue_site(name, _new_key(out / KEY).public_key(), out, days)
+        self._hand_over(self.issue(name, _new_key(out / KEY).public_key(), days), out)
 
     def sign(self, name: str, request_file: Path, out: Path, days: float) -> None:
         """Only the key is taken from the request, and its name must be the one that the operator expects."""
-        _check_site(name)
-        text = read_text(request_file)
-        try:
-            request = x509.load_pem_x509_csr(text.encode())
-            key, asked, intact = request.public_key(), identity.site_of(request), request.is_signature_valid
-        except ValueError:
-            intact = False
-        if not intact or not isinstance(key, ec.EllipticCurvePublicKey):
+        check_site(name)
+        if (request := parse_request(read_text(request_file).encode())) is None:
             raise InputError(f"{request_file} is not a valid request. Make one with `steadfed certs request`.")
+        asked, key = request
         if asked != name:
             raise InputError(f"{request_file} asks to be {asked!r}, not {name!r}. Check who sent it.")
         _prepare(out, CERTIFICATE)
-        self._issue_site(name, key, out, days)
+        self._hand_over(self.issue(name, key, days), out)
 
     def issued(self) -> list[x509.Certificate]:
         certificates = map(identity.read_certificate, (self.folder / "issued").glob("*.pem"))
         return sorted(certificates, key=lambda c: (identity.site_of(c) or "", c.not_valid_after_utc))
 
     def revoked(self) -> list[x509.RevokedCertificate]:
-        return list(identity.read_revoked(self.coordinator / REVOKED, self._certificate))
+        return list(identity.read_revoked(self.coordinator / REVOKED, self.certificate))
 
     def revoke(self, name: str) -> None:
         """Every certificate that was issued to that name."""
-        issued, revoked = self.issued(), self.revoked()
-        serials = {certificate.serial_number for certificate in issued if identity.site_of(certificate) == name}
-        if not serials:
-            known = listing(dict.fromkeys(map(identity.site_of, issued))) or "nobody"
-            raise InputError(f"{name!r} was never enrolled here. Enrolled are: {known}.")
-        for serial in serials - {entry.serial_number for entry in revoked}:
-            revoked.append(x509.RevokedCertificateBuilder(serial, datetime.now(UTC)).build())
-        self._write_revoked(revoked)
+        with storage.writing(self.folder), self.lock:
+            issued, revoked = self.issued(), self.revoked()
+            serials = {certificate.serial_number for certificate in issued if identity.site_of(certificate) == name}
+            if not serials:
+                known = listing(dict.fromkeys(map(identity.site_of, issued))) or "nobody"
+                raise InputError(f"{name!r} was never enrolled here. Enrolled are: {known}.")
+            for serial in serials - {entry.serial_number for entry in revoked}:
+                revoked.append(x509.RevokedCertificateBuilder(serial, datetime.now(UTC)).build())
+            self._write_revoked(revoked)
 
     def _write_revoked(self, revoked: list[x509.RevokedCertificate]) -> None:
-        until = self._certificate.not_valid_after_utc
-        builder = x509.CertificateRevocationListBuilder(
-            self._certificate.subject, datetime.now(UTC), until, [], revoked
-        )
+        until = self.certificate.not_valid_after_utc
+        builder = x509.CertificateRevocationListBuilder(self.certificate.subject, datetime.now(UTC), until, [], revoked)
         storage.write_file(self.coordinator / REVOKED, builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM))
 
-    def _issue_site(self, name: str, key: ec.EllipticCurvePublicKey, out: Path, days: float) -> None:
+    def issue(self, name: str, key: ec.EllipticCurvePublicKey, days: float) -> x509.Certificate:
         certificate = self._sign(name, key, [identity.site_uri(name)], ExtendedKeyUsageOID.CLIENT_AUTH, days)
         _prepare(self.folder / "issued")
         storage.write_file(self.folder / "issued" / f"{certificate.serial_number:x}.pem", identity.pem(certificate))
-        self._hand_over(certificate, out)
+        return certificate
 
     def _hand_over(self, certificate: x509.Certificate, out: Path) -> None:
-        storage.write_file(out / AUTHORITY, identity.pem(self._certificate))
+        storage.write_file(out / AUTHORITY, identity.pem(self.certificate))
         storage.write_file(out / CERTIFICATE, identity.pem(certificate))
 
     def _sign(
@@ -132,7 +125,7 @@ class Authority:
         days: float,
     ) -> x509.Certificate:
         return (
-            _builder(_subject(label), self._certificate.subject, key, days)
+            _builder(_subject(label), self.certificate.subject, key, days)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
@@ -143,7 +136,7 @@ class Authority:
 
 def make_request(name: str, out: Path) -> None:
     """On the site's own machine, so that its key never leaves it."""
-    _check_site(name)
+    check_site(name)
     _prepare(out, KEY, REQUEST)
     request = (
         x509.CertificateSigningRequestBuilder(_subject(name))
@@ -151,6 +144,46 @@ def make_request(name: str, out: Path) -> None:
         .sign(_new_key(out / KEY), hashes.SHA256())
     )
     storage.write_file(out / REQUEST, request.public_bytes(_PEM))
+
+
+def parse_request(pem: bytes) -> tuple[str | None, ec.EllipticCurvePublicKey] | None:
+    """The name and key of a request, or None unless it is signed with that key."""
+    try:
+        request = x509.load_pem_x509_csr(pem)
+        if isinstance(key := request.public_key(), ec.EllipticCurvePublicKey) and request.is_signature_valid:
+            return identity.site_of(request), key
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension):
+        pass
+    return None
+
+
+def guest_root(authority: x509.Certificate) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+    """A second root, with a key that anyone who has the authority's certificate can derive.
+
+    gRPC cannot make a client's certificate optional, so a hub also lets this root's through the handshake, for sites
+    that come to enrol. What it has signed proves nothing, whatever name it carries.
+    """
+    seed = hashlib.sha256(_GUESTS.encode() + identity.pem(authority)).digest()
+    key = ec.derive_private_key(1 + int.from_bytes(seed[:31]), ec.SECP256R1())
+    return _root(_subject(_GUESTS), key), key
+
+
+def guest_bundle(authority: x509.Certificate, folder: Path) -> identity.Bundle:
+    """What a site presents in order to enrol. It is kept in memory only."""
+    root, root_key = guest_root(authority)
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = _builder(_subject("guest"), root.subject, key.public_key(), _AUTHORITY_DAYS)
+    return identity.Bundle(folder, authority, certificate.sign(root_key, hashes.SHA256()), _key_pem(key))
+
+
+def _root(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # certificates and lists
+    return (
+        _builder(subject, subject, key.public_key(), _AUTHORITY_DAYS)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(usage, critical=True)
+        .sign(key, hashes.SHA256())
+    )
 
 
 def _builder(
@@ -179,7 +212,7 @@ def _host_names(hosts: Sequence[str]) -> list[x509.GeneralName]:
     return names
 
 
-def _check_site(name: str) -> None:
+def check_site(name: str) -> None:
     try:
         check_name(name)
     except ValueError as error:
@@ -197,9 +230,12 @@ def _prepare(folder: Path, *new_files: str) -> None:
 
 def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
-    text = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    storage.write_file(path, text, private=True)
+    storage.write_file(path, _key_pem(key), private=True)
     return key
+
+
+def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
 def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:

@@ -1,1 +1,0 @@
-"""The federation's certificate authority."""
