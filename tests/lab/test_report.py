@@ -13,11 +13,12 @@ import pytest
 
 import steadfed
 from steadfed._cli.display import console, print_summary
-from steadfed._report import plots, write_report
+from steadfed._report import write_report
 from steadfed._report.runs import Run
 from steadfed._stress.findings import Finding, Score, beside_constant
 from steadfed._trials import Outcome
 from steadfed_core.metrics import metric_of
+from steadfed_worker.report import plots
 from support.hospitals import SCRIPT, write_csv
 
 COLUMNS = {"noise": "number", SCRIPT: "number", "ward": ["a", "b", "c"]}

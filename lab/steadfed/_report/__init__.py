@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from steadfed._formats import format_bytes
-from steadfed._report import charts
-from steadfed._report.pages import write_page
+from steadfed._formats import format_bytes, format_rate
 from steadfed._report.runs import Run
 from steadfed._standing import beats
 from steadfed_core.defences.pipeline import describe
 from steadfed_core.errors import listing
 from steadfed_core.metrics import Metric
+from steadfed_runtime.pages import charts, write_page
 
 _AXES = {"round": "rounds", "seconds": "seconds", "megabytes": "MB, up and down"}
 _CONTROLS = {"local_only": "Local only", "common_model": "Common model", "frozen_backbone": "Frozen backbone"}
@@ -25,7 +24,7 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     metrics = {run.federation.headline.name: run.federation.headline for run in runs}
     write_page(
         out,
-        "_report/report.html",
+        "steadfed/_report/report.html",
         runs=runs,
         curves=[(metrics[name], _curves(runs, metrics[name])) for name in sorted(metrics)],
         beats=beats,
@@ -33,6 +32,7 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         controls=_CONTROLS,
         describe=describe,
         show_bytes=format_bytes,
+        rate=format_rate,
     )
 
 

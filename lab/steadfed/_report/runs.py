@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from steadfed._report.learnt import Learnt
 from steadfed._standing import Caution, Standing, cautions, final_standings, standings
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
 from steadfed_runtime import storage
 from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, claims_by_metric, stored_federation
+from steadfed_worker.report.learnt import Learnt
 
 EVIDENCE = ("cohort", "missing", "rejected", "clipped", "far")
 

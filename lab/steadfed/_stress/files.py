@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from steadfed._report.pages import write_page
+from steadfed._formats import format_rate
 from steadfed._stress.findings import Finding, Score, beside_constant, constant_of
 from steadfed._stress.grid import Cell, format_share
 from steadfed._trials import Outcome
 from steadfed._use.outputs import write_csv
 from steadfed_core.metrics import Metric
 from steadfed_runtime import storage
+from steadfed_runtime.pages import write_page
 
 _COLOUR_STEPS = (0.2, 0.5, 1, 2, 5)  # of the tolerance
 _CELL_COLUMNS = ("defence", "attack", "knowledge", "share", "attackers", "seed")
@@ -52,11 +53,12 @@ def write_findings(folder: Path, title: str, findings: Sequence[Finding], local_
     storage.write_json(folder / "summary.json", facts | {"defences": leads})
     write_page(
         folder / "heatmap.html",
-        "_stress/heatmap.html",
+        "steadfed/_stress/heatmap.html",
         title=title,
         findings=findings,
         calm=calm,
         local_only=local_only,
+        rate=format_rate,
         beside_constant=beside_constant(findings),
         attacks=_by_harm(findings),
         colour=_colour,

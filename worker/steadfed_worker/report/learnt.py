@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from steadfed._report import plots
-from steadfed._report.confusion import Confusion
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime.documents import Document
 from steadfed_worker.diagnostics.record import Diagnostics
+from steadfed_worker.report import plots
+from steadfed_worker.report.confusion import Confusion
 from steadfed_worker.site import folder_name
 
 

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from steadfed._report.charts import Axis, across, upward
+from steadfed_runtime.pages.charts import Axis, across, upward
 
 _FEWEST_IN_A_BAND = 20
 _MOST_GROUPS = 12
