@@ -1,0 +1,12 @@
+"""Other people's text, made fit to print."""
+
+import re
+
+_LONGEST = 200
+
+
+def literal(text: str) -> str:
+    """A name as it is if it is one plain word, and otherwise quoted: it can neither steer a terminal nor pose as prose."""
+    if len(text) > _LONGEST:
+        return f"{text[:_LONGEST]!r}... ({len(text)} characters)"
+    return text if re.fullmatch(r"[\w.+-]+", text) and text.isprintable() else repr(str(text))
