@@ -34,11 +34,11 @@ class Document:
     overridden: set[str] = field(default_factory=set)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, example: str = "rounds: 100") -> Self:
         lines: dict[str, int] = {}
         values = parse_yaml(read_text(path, _MAX_BYTES), str(path), lines)
         if not isinstance(values, dict):
-            raise InputError(f"{path} holds no settings. It needs lines such as `rounds: 100`.")
+            raise InputError(f"{path} holds no settings. It needs lines such as `{example}`.")
         return cls(str(path), values, lines)
 
     @classmethod

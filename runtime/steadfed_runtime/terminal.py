@@ -6,7 +6,7 @@ _LONGEST = 200
 
 
 def literal(text: str) -> str:
-    """A name as it is if it is one plain word, and otherwise quoted: it can neither steer a terminal nor pose as prose."""
+    """One plain word stays as it is. Other text is quoted, so it can neither steer a terminal nor pose as prose."""
     if len(text) > _LONGEST:
         return f"{text[:_LONGEST]!r}... ({len(text)} characters)"
     return text if re.fullmatch(r"[\w.+-]+", text) and text.isprintable() else repr(str(text))

@@ -10,6 +10,15 @@ from steadfed_core.settings.plugin import Plugin
 
 
 @dataclass(frozen=True)
+class Consent:
+    """Where a site's policy and decisions are kept, and which study this is."""
+
+    desk: Path
+    study: str
+    offered_on_joining: bool = False  # a lone coordinator makes no offer but its Welcome
+
+
+@dataclass(frozen=True)
 class Site:
     name: str
     data: Path | None  # only an adversary can do without
@@ -20,6 +29,7 @@ class Site:
     link: LinkProfile | None = None
     loader: Plugin | None = None
     resumable: bool = True  # whether it writes checkpoints
+    consent: Consent | None = None  # without it, the site does whatever it is asked
 
 
 @dataclass(frozen=True)

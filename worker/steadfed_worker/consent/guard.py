@@ -24,7 +24,7 @@ class ConsentError(InputError):
 
 
 def most_replies(rounds: int) -> int:
-    """Different updates in a study, and as many different scores. The spare ones are for rounds redone after a crash."""
+    """Different updates in a study, and as many different scores. The spares are for rounds redone after a crash."""
     return rounds + 10 + rounds // 10
 
 

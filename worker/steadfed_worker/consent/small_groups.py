@@ -19,7 +19,10 @@ def without_small_groups(rows: tuple[Rows, Rows], plan: Plan, consent: Consent |
     if len(train) < 2 * policy.min_rows:
         raise ConsentError(f"the study {consent.study} leaves this site too few training rows for its `min_rows`.")
     if 0 < len(test) < policy.min_rows:  # their score would be little more than their targets
-        train, test = Rows(np.concatenate([train.x, test.x]), np.concatenate([train.y, test.y])), test.take(np.arange(0))
+        train, test = (
+            Rows(np.concatenate([train.x, test.x]), np.concatenate([train.y, test.y])),
+            test.take(np.arange(0)),
+        )
     if plan.data.columns is None:
         return train, test
     train, test = Rows(train.x.astype(np.float64), train.y), Rows(test.x.astype(np.float64), test.y)

@@ -17,6 +17,7 @@ from steadfed_runtime import events
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import VERSION, Reply, Task, frames, parse, read_whole
 from steadfed_runtime.wire.streams import STREAM_ERRORS, Call, StreamEndedError, read_frame
+from steadfed_worker.consent.guard import guard_for
 from steadfed_worker.inference.site_model import MODEL
 from steadfed_worker.site import Site
 from steadfed_worker.transport.diagnosis import diagnose
@@ -44,6 +45,7 @@ class Stream:
     def __init__(self, call: Call) -> None:
         self.call = call
         self.answered = False  # whether any frame has come
+        self.rounds: int | None = None  # if the coordinator has said
         self._scaling_bytes = 0
 
     async def read(self) -> pb.Down:
@@ -91,6 +93,7 @@ class Stream:
 class Connection:
     def __init__(self, site: Site, dialling: Dialling, prepare: Prepare) -> None:
         self._site, self._dialer, self._prepare = site, Dialer(site, dialling), prepare
+        self._guard = guard_for(site, str(dialling.server))
         self._plan: Plan | None = None
         self._responder: Responder | None = None
         self._outage_began: float | None = None
@@ -98,6 +101,9 @@ class Connection:
 
     async def run(self) -> None:
         """Until the coordinator says goodbye."""
+        await self._guard.watch(self._keep_dialling())
+
+    async def _keep_dialling(self) -> None:
         async with self._dialer:
             while not await self._attempt():
                 now = time.monotonic()
@@ -142,13 +148,17 @@ class Connection:
 
     async def _converse(self, stream: Stream) -> None:
         name, plan = self._site.name, await stream.greet(self._site.name)
+        if not await self._guard.accept(plan, stream.rounds, stream.call.done):
+            raise StreamEndedError
         if self._responder is None or plan != self._plan:
             self._plan, self._responder = plan, await self._prepare(self._site, plan)
+        self._guard.join(plan)
         await stream.ready()
         self._outage_began, self._next_reminder = None, 0.0
         events.emit("joined", f"{name} has joined {self._dialer.server}", client=name)
         while task := await stream.next_task(self._responder.d):
-            await stream.write((await self._responder.respond(task)).frames())
+            self._guard.admit(task.head)
+            await stream.write(self._guard.release(await self._responder.respond(task)).frames())
             del task
         if not self._has_model():
             events.warn("finished", f"the run ended while {name} was away, so it has no final model")
