@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli import certs, plan, roles, stress, tables, train
+from steadfed._cli import certs, plan, roles, site, stress, tables, train
 from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
 
@@ -27,6 +27,7 @@ app.command()(roles.worker)
 app.command()(roles.adversary)
 app.command()(train.split)
 app.add_typer(certs.app, name="certs")
+app.add_typer(site.app, name="site")
 
 
 def _show_version(wanted: bool) -> None:

@@ -96,6 +96,7 @@ def worker(
     state: Annotated[Path, typer.Option(help="A folder for this site's checkpoints and model.")],
     certs: Certs = None,
     name: Annotated[str | None, typer.Option(help="Without --certs, its name. By default the data file's.")] = None,
+    policy: Annotated[Path | None, typer.Option(help="What this site allows; see docs/consent.md.")] = None,
     backbone: Backbone = None,
     loader: Loader = None,
     plugins: Plugins = None,
@@ -107,14 +108,17 @@ def worker(
 ) -> None:
     """Take part as one site. Its rows and its head stay here."""
     from steadfed._launch.roles import WorkerJob
+    from steadfed_worker.consent.desk import lone_consent
     from steadfed_worker.site import Site, site_name
 
     events.log_to_stdout(as_json=log is LogFormat.json)
     (name,) = _identities([name] if name else [], [certs] if certs else [], site_name(data))
+    address, code = _address(server, "--server", secured=certs is not None or insecure), own_code(backbone, plugins)
+    data, consent = _existing(data), lone_consent(state, policy, code)
     WorkerJob(
-        server=_address(server, "--server", secured=certs is not None or insecure),
-        sites=[Site(name, _existing(data), state, certs=certs, loader=plugin(loader, "--loader"))],
-        code=own_code(backbone, plugins),
+        server=address,
+        sites=[Site(name, data, state, certs=certs, loader=plugin(loader, "--loader"), consent=consent)],
+        code=code,
         status=Address.parse(status, "--status") if status else None,
         device=device.value,
         keepalive=keepalive,

@@ -14,6 +14,7 @@ from steadfed_server.rounds.coordinator import Coordinator
 from steadfed_server.rounds.exchange import Exchange
 from steadfed_server.store.progress import add_traffic
 from steadfed_server.store.run_folder import RunFolder
+from steadfed_worker.consent.ledger import Ledger
 from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.resources import SharedResources
 from steadfed_worker.learning.update import Update
@@ -29,13 +30,16 @@ def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
         )
         resources = SharedResources(coordinator.plan, choose_device(device), setup.code)
         clients, attackers, coalition = {}, {}, Coalition(setup.strategies, setup.federation)
+        ledgers: dict[str, Ledger] = {}
         for site in setup.write_sites(scratch, out):
             if site.name in setup.strategies:
                 attackers[site.name] = Attacker(site, resources, coalition)
             else:
                 clients[site.name] = Client(site, resources)
+            ledgers[site.name] = Ledger.of(site, "this process")
+            ledgers[site.name].joining(coordinator.plan)
         for exchange in coordinator.exchanges():
-            _complete(exchange, clients, attackers, coalition, setup.told)
+            _complete(exchange, clients, attackers, coalition, setup.told, ledgers)
         coordinator.conclude({}, "messages")
 
 
@@ -45,6 +49,7 @@ def _complete(
     attackers: Mapping[str, Attacker],
     coalition: Coalition,
     told: Disclosure,
+    ledgers: Mapping[str, Ledger],
 ) -> None:
     def ask(name: str) -> Update | Reply:
         task = exchange.task(name)
@@ -56,6 +61,7 @@ def _complete(
         return answer
 
     def send(name: str, reply: Reply) -> None:
+        ledgers[name].reply(reply)
         add_traffic(exchange.traffic, {name: (_size(reply), 0)})
         exchange.deliver(name, reply)
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&steadfed_runtime/wire/federation.proto\x12\x08steadfed\"\x80\x01\n\x02Up\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x0f.steadfed.HelloH\x00\x12 \n\x05ready\x18\x02 \x01(\x0b\x32\x0f.steadfed.ReadyH\x00\x12 \n\x05reply\x18\x03 \x01(\x0b\x32\x0f.steadfed.ReplyH\x00\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x42\x06\n\x04head\"\x88\x01\n\x04\x44own\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.steadfed.WelcomeH\x00\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x0e.steadfed.TaskH\x00\x12$\n\x07goodbye\x18\x03 \x01(\x0b\x32\x11.steadfed.GoodbyeH\x00\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x42\x06\n\x04head\"&\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\"(\n\x07Welcome\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\x04\"\x07\n\x05Ready\"\xb1\x01\n\x04Task\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x1c\n\x04kind\x18\x02 \x01(\x0e\x32\x0e.steadfed.Kind\x12\x15\n\rlast_accepted\x18\x03 \x01(\x04\x12\x13\n\x0b\x63ohort_size\x18\x04 \x01(\r\x12\x11\n\tmask_seed\x18\x05 \x01(\x06\x12\x1e\n\x05model\x18\x06 \x01(\x0b\x32\x0f.steadfed.Model\x12\x0c\n\x04size\x18\x07 \x01(\x04\x12\x0f\n\x07scaling\x18\x08 \x01(\x08\"Z\n\x05Model\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07vectors\x18\x02 \x01(\r\x12\x0f\n\x07\x63hanges\x18\x03 \x03(\x06\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\x07\x12\x0c\n\x04half\x18\x05 \x01(\x08\"r\n\x05Reply\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x1c\n\x04kind\x18\x02 \x01(\x0e\x32\x0e.steadfed.Kind\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x1e\n\x05score\x18\x04 \x01(\x0b\x32\x0f.steadfed.Score\x12\x0e\n\x06resend\x18\x05 \x01(\x08\"\xf9\x01\n\x05Score\x12\x13\n\x06metric\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\ntrain_loss\x18\x02 \x01(\x01\x12+\n\x06others\x18\x03 \x03(\x0b\x32\x1b.steadfed.Score.OthersEntry\x12/\n\x08\x63onstant\x18\x04 \x03(\x0b\x32\x1d.steadfed.Score.ConstantEntry\x1a-\n\x0bOthersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rConstantEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_metric\"\x18\n\x07Goodbye\x12\r\n\x05\x65rror\x18\x01 \x01(\t*w\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0b\n\x07SUMMARY\x10\x07\x12\x0b\n\x07OPENING\x10\x01\x12\x0c\n\x08MOMENTUM\x10\x02\x12\x08\n\x04\x46ULL\x10\x03\x12\x0e\n\nDIFFERENCE\x10\x04\x12\x0c\n\x08\x45VALUATE\x10\x05\x12\t\n\x05\x46INAL\x10\x06\x32\x39\n\nFederation\x12+\n\x07Session\x12\x0c.steadfed.Up\x1a\x0e.steadfed.Down(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&steadfed_runtime/wire/federation.proto\x12\x08steadfed\"\x80\x01\n\x02Up\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x0f.steadfed.HelloH\x00\x12 \n\x05ready\x18\x02 \x01(\x0b\x32\x0f.steadfed.ReadyH\x00\x12 \n\x05reply\x18\x03 \x01(\x0b\x32\x0f.steadfed.ReplyH\x00\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x42\x06\n\x04head\"\x88\x01\n\x04\x44own\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x11.steadfed.WelcomeH\x00\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x0e.steadfed.TaskH\x00\x12$\n\x07goodbye\x18\x03 \x01(\x0b\x32\x11.steadfed.GoodbyeH\x00\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x42\x06\n\x04head\"&\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\"8\n\x07Welcome\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06rounds\x18\x08 \x01(\r\"\x07\n\x05Ready\"\xb1\x01\n\x04Task\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x1c\n\x04kind\x18\x02 \x01(\x0e\x32\x0e.steadfed.Kind\x12\x15\n\rlast_accepted\x18\x03 \x01(\x04\x12\x13\n\x0b\x63ohort_size\x18\x04 \x01(\r\x12\x11\n\tmask_seed\x18\x05 \x01(\x06\x12\x1e\n\x05model\x18\x06 \x01(\x0b\x32\x0f.steadfed.Model\x12\x0c\n\x04size\x18\x07 \x01(\x04\x12\x0f\n\x07scaling\x18\x08 \x01(\x08\"Z\n\x05Model\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07vectors\x18\x02 \x01(\r\x12\x0f\n\x07\x63hanges\x18\x03 \x03(\x06\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\x07\x12\x0c\n\x04half\x18\x05 \x01(\x08\"r\n\x05Reply\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x1c\n\x04kind\x18\x02 \x01(\x0e\x32\x0e.steadfed.Kind\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x1e\n\x05score\x18\x04 \x01(\x0b\x32\x0f.steadfed.Score\x12\x0e\n\x06resend\x18\x05 \x01(\x08\"\xf9\x01\n\x05Score\x12\x13\n\x06metric\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\ntrain_loss\x18\x02 \x01(\x01\x12+\n\x06others\x18\x03 \x03(\x0b\x32\x1b.steadfed.Score.OthersEntry\x12/\n\x08\x63onstant\x18\x04 \x03(\x0b\x32\x1d.steadfed.Score.ConstantEntry\x1a-\n\x0bOthersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rConstantEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_metric\"\x18\n\x07Goodbye\x12\r\n\x05\x65rror\x18\x01 \x01(\t*w\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0b\n\x07SUMMARY\x10\x07\x12\x0b\n\x07OPENING\x10\x01\x12\x0c\n\x08MOMENTUM\x10\x02\x12\x08\n\x04\x46ULL\x10\x03\x12\x0e\n\nDIFFERENCE\x10\x04\x12\x0c\n\x08\x45VALUATE\x10\x05\x12\t\n\x05\x46INAL\x10\x06\x32\x39\n\nFederation\x12+\n\x07Session\x12\x0c.steadfed.Up\x1a\x0e.steadfed.Down(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCORE_OTHERSENTRY']._serialized_options = b'8\001'
   _globals['_SCORE_CONSTANTENTRY']._loaded_options = None
   _globals['_SCORE_CONSTANTENTRY']._serialized_options = b'8\001'
-  _globals['_KIND']._serialized_start=1079
-  _globals['_KIND']._serialized_end=1198
+  _globals['_KIND']._serialized_start=1095
+  _globals['_KIND']._serialized_end=1214
   _globals['_UP']._serialized_start=53
   _globals['_UP']._serialized_end=181
   _globals['_DOWN']._serialized_start=184
@@ -44,23 +44,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HELLO']._serialized_start=322
   _globals['_HELLO']._serialized_end=360
   _globals['_WELCOME']._serialized_start=362
-  _globals['_WELCOME']._serialized_end=402
-  _globals['_READY']._serialized_start=404
-  _globals['_READY']._serialized_end=411
-  _globals['_TASK']._serialized_start=414
-  _globals['_TASK']._serialized_end=591
-  _globals['_MODEL']._serialized_start=593
-  _globals['_MODEL']._serialized_end=683
-  _globals['_REPLY']._serialized_start=685
-  _globals['_REPLY']._serialized_end=799
-  _globals['_SCORE']._serialized_start=802
-  _globals['_SCORE']._serialized_end=1051
-  _globals['_SCORE_OTHERSENTRY']._serialized_start=946
-  _globals['_SCORE_OTHERSENTRY']._serialized_end=991
-  _globals['_SCORE_CONSTANTENTRY']._serialized_start=993
-  _globals['_SCORE_CONSTANTENTRY']._serialized_end=1040
-  _globals['_GOODBYE']._serialized_start=1053
-  _globals['_GOODBYE']._serialized_end=1077
-  _globals['_FEDERATION']._serialized_start=1200
-  _globals['_FEDERATION']._serialized_end=1257
+  _globals['_WELCOME']._serialized_end=418
+  _globals['_READY']._serialized_start=420
+  _globals['_READY']._serialized_end=427
+  _globals['_TASK']._serialized_start=430
+  _globals['_TASK']._serialized_end=607
+  _globals['_MODEL']._serialized_start=609
+  _globals['_MODEL']._serialized_end=699
+  _globals['_REPLY']._serialized_start=701
+  _globals['_REPLY']._serialized_end=815
+  _globals['_SCORE']._serialized_start=818
+  _globals['_SCORE']._serialized_end=1067
+  _globals['_SCORE_OTHERSENTRY']._serialized_start=962
+  _globals['_SCORE_OTHERSENTRY']._serialized_end=1007
+  _globals['_SCORE_CONSTANTENTRY']._serialized_start=1009
+  _globals['_SCORE_CONSTANTENTRY']._serialized_end=1056
+  _globals['_GOODBYE']._serialized_start=1069
+  _globals['_GOODBYE']._serialized_end=1093
+  _globals['_FEDERATION']._serialized_start=1216
+  _globals['_FEDERATION']._serialized_end=1273
 # @@protoc_insertion_point(module_scope)

@@ -59,12 +59,14 @@ class Hello(_message.Message):
     def __init__(self, version: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("version", "size")
+    __slots__ = ("version", "size", "rounds")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
     version: int
     size: int
-    def __init__(self, version: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+    rounds: int
+    def __init__(self, version: _Optional[int] = ..., size: _Optional[int] = ..., rounds: _Optional[int] = ...) -> None: ...
 
 class Ready(_message.Message):
     __slots__ = ()

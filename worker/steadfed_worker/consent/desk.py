@@ -17,7 +17,7 @@ from steadfed_runtime import events, storage
 from steadfed_runtime.terminal import literal
 from steadfed_worker.consent.ledger import now
 from steadfed_worker.consent.policy import Policy
-from steadfed_worker.site import OwnCode
+from steadfed_worker.site import Consent, OwnCode
 
 State = Literal["pending", "approved", "refused", "withdrawn"]
 
@@ -202,6 +202,13 @@ class Desk:
                 raise storage.DamagedFileError(f"{path} is damaged.") from None
         found: _Record = self._read[path][1]
         return found
+
+
+def lone_consent(state: Path, policy: Path | None, code: OwnCode) -> Consent | None:
+    """For `worker`, whose one study is named `run`. Once it has had a policy, leaving the flag out frees nothing."""
+    if policy is None and not Desk(state).exists:
+        return None
+    return Consent(Desk.open(state, policy, code).state, "run", offered_on_joining=True)
 
 
 def _judge(terms: Terms, offer: Offer, decision: Decision | None) -> tuple[State, str]:

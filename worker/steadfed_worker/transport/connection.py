@@ -70,7 +70,7 @@ class Stream:
             raise InputError(
                 "this worker does not understand the coordinator's settings. Install the same release on both."
             ) from None
-        self._scaling_bytes = summary_bytes(plan.data)
+        self.rounds, self._scaling_bytes = min(frame.welcome.rounds, 2**31 - 1) or None, summary_bytes(plan.data)
         return plan
 
     async def ready(self) -> None:

@@ -51,7 +51,8 @@ class Host:
         thread = self._thread
 
         def build() -> Responder:
-            if self._resources is None:
+            # Under consent there is one client, which must follow the plan that stands approved now.
+            if self._resources is None or site.consent is not None:
                 self._resources = SharedResources(plan, self._device, self._code)
             if self._resources.plan.run_id != plan.run_id:
                 raise InputError(f"the coordinator now leads another run. Restart {site.name} with a new --state.")
