@@ -8,6 +8,7 @@ from torch import Tensor
 from steadfed_byzantine.collusion.coalition import Coalition
 from steadfed_byzantine.collusion.observations import Observations
 from steadfed_byzantine.collusion.view import RoundView
+from steadfed_byzantine.postponing import PostponingClient, PromisedNote
 from steadfed_core import scaling
 from steadfed_core.errors import InputError
 from steadfed_core.problems import Problem
@@ -15,7 +16,6 @@ from steadfed_core.vectors import FLOAT32_MAX
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Buffer, Reply, Task
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.resources import SharedResources
 from steadfed_worker.learning.update import Update
 from steadfed_worker.site import Disclosure, Site
@@ -25,13 +25,18 @@ _INVENTED_ROWS = 256
 
 
 class Attacker:
-    def __init__(self, site: Site, resources: SharedResources, coalition: Coalition) -> None:
+    """In a run with no checkpoints it puts off its honest work, unless other `threads` may read its notes."""
+
+    def __init__(self, site: Site, resources: SharedResources, coalition: Coalition, *, threads: bool = False) -> None:
         self.strategy = strategy = coalition.strategies[site.name]
         schema, attack = resources.plan.data, strategy.attack
         if problem := attack.unfit_for(schema):
             raise InputError(problem)
         rows = None if site.data is not None else (_invent(resources.plan.problem),) * 2
-        self.client = Client(site, resources, rows, partial(attack.poison, schema))
+        self.client = PostponingClient(site, resources, rows, partial(attack.poison, schema))
+        # Checkpoints, a head that takes steps and a backbone's buffers each need every round's work.
+        if not (threads or site.resumable or resources.plan.model.head.is_carried or resources.shared.local):
+            self.client.backlog = coalition.backlog
         self._coalition, self._own = coalition, Observations(strategy.rounds_kept)
         self._told = Disclosure(vector=not attack.poisons, context=strategy.reads_context)
 
@@ -46,6 +51,9 @@ class Attacker:
 
     def note(self, update: Update) -> Note:
         """What it tells its accomplices."""
+        may_wait = self.client.backlog is not None and self._coalition.knows_all and self._told.vector
+        if may_wait and self.strategy.colludes and (heard := self._coalition.observations.overheard(update.task.round)):
+            return PromisedNote(update, self.client.name, heard)
         return Note.of(update, self.client, self._told, attacker=True)
 
     def forge(self, update: Update, observations: Observations | None) -> Reply:
@@ -63,7 +71,7 @@ class Attacker:
 
 def _encode(forged: Tensor, update: Update) -> Buffer:
     """Kept finite, since an attacker gains nothing from being rejected. Encoding may lengthen it d times."""
-    limit = 0.99 * FLOAT32_MAX / (1 if update.codec.is_plain else len(update.vector))
+    limit = 0.99 * FLOAT32_MAX / (1 if update.codec.is_plain else len(update.point.x))
     return update.codec.encode_as_decoded(forged.nan_to_num(0.0).clamp(-limit, limit), update.seed)
 
 

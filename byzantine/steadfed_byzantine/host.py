@@ -60,7 +60,7 @@ class AdversaryHost(Host):
         super().post(note)
 
     def responder(self, site: Site, resources: SharedResources, thread: ComputeThread) -> Responder:
-        attacker = Attacker(site, resources, self._coalition)
+        attacker = Attacker(site, resources, self._coalition, threads=True)
 
         def work(task: Task) -> Reply | tuple[Update, Note]:
             update = attacker.work(task)

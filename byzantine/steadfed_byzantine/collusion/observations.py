@@ -45,7 +45,12 @@ class Observations:
 
     def has_vector(self, round_number: int, client: str) -> bool:
         note = self._rounds.get(round_number, {}).get(client)
-        return note is not None and len(note.vector) > 0
+        return note is not None and note.size > 0
+
+    def overheard(self, round_number: int) -> Note | None:
+        """An honest client's note with its vector, if that round has one yet."""
+        notes = self._rounds.get(round_number, {}).values()
+        return next((note for note in notes if note.size and not note.attacker), None)
 
     def of_round(self, round_number: int) -> list[Note]:
         return _ordered(self._rounds.get(round_number, {}))
@@ -63,4 +68,4 @@ def _ordered(notes: dict[str, Note]) -> list[Note]:
 
 
 def _light(note: Note) -> Note:
-    return replace(note, vector=b"", context=note.context and replace(note.context, model=b""))
+    return Note(note.round, note.client, note.attacker, b"", note.context and replace(note.context, model=b""))

@@ -86,14 +86,14 @@ class RoundView:
 
     def pool(self, notes: list[Note]) -> list[Note]:
         """The real honest vectors if it may and can see them; else the colluders'."""
-        sizes = [len(note.vector) for note in notes if note.client == self.client.name and note.vector]
-        size = sizes[0] if sizes else max((len(note.vector) for note in notes), default=0)
-        usable = [note for note in notes if size and len(note.vector) == size and size % 4 == 0]
+        sizes = [note.size for note in notes if note.client == self.client.name and note.size]
+        size = sizes[0] if sizes else max((note.size for note in notes), default=0)
+        usable = [note for note in notes if size and note.size == size and size % 4 == 0]
         tapped = [note for note in usable if not note.attacker] if self.knowledge == "all" else []
         return tapped or [note for note in usable if note.attacker]
 
     def stack(self, notes: list[Note]) -> Tensor:
-        rows = from_bytes([note.vector for note in notes], self.update.vector.device).view(len(notes), -1)
+        rows = from_bytes([note.vector for note in notes], self.update.point.x.device).view(len(notes), -1)
         return rows if rows.sum().isfinite() else rows.nan_to_num(0.0)
 
     @cached_property
@@ -115,7 +115,7 @@ class RoundView:
 
     @cached_property
     def _mask(self) -> Tensor | None:
-        return self.update.codec.common_coordinates(self.update.vector.device)
+        return self.update.codec.common_coordinates(self.update.point.x.device)
 
     def masked(self, vector: Tensor) -> Tensor:
         return vector if self._mask is None else vector[self._mask]
@@ -166,7 +166,7 @@ class RoundView:
     def _past_lengths(self, g_norm: float) -> list[Lengths]:
         """Of the earlier rounds that it saw, oldest first; with no past, of this one."""
         plan, found = self.client.plan, list[Lengths]()
-        stretch, hides_g = plan.compression.stretch(len(self.update.vector)), self._last_aggregate is None
+        stretch, hides_g = plan.compression.stretch(len(self.update.point.x)), self._last_aggregate is None
         for notes in self.observations.until(self.update.task.round - 1):
             if len(found) >= _ROUNDS_REPLAYED and RoundKind.FULL not in plan.method.kinds:
                 break
@@ -184,7 +184,7 @@ class RoundView:
     @property
     def _stretch(self) -> float:
         """How much longer the vectors that it works on will be once they are decoded."""
-        return self.client.plan.compression.stretch(len(self.update.vector)) if self.update.is_scattered else 1.0
+        return self.client.plan.compression.stretch(len(self.update.point.x)) if self.update.is_scattered else 1.0
 
     @cached_property
     def radius(self) -> float | None:

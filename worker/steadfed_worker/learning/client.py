@@ -41,7 +41,7 @@ class Client:
             assert site.data is not None
             rows = resources.rows(site.data, site.loader, self._folder.secret)
         self._rows = rows
-        self._replica = Replica(plan, resources.shared.d, device)
+        self._replica = Replica(plan, resources.shared.d, device, resources.latest)
         self.objective: Objective | None = None  # once the scaling is known
         if not plan.data.awaits_scaling:
             self._adopt(plan)
@@ -79,15 +79,21 @@ class Client:
             return Reply(pb.Reply(round=head.round, kind=head.kind, resend=True))
         if evaluates:
             return self._evaluate(head, point)
-        update, memory = self.draw(head, point, "batches")
-        self._folder.remember(head.last_accepted, head.round, memory)
+        return self.train(head, point)
+
+    def train(self, task: pb.Task, point: Point) -> Update:
+        update, memory = self.draw(task, point, "batches")
+        self._folder.remember(task.last_accepted, task.round, memory)
         return update
 
     def draw(self, task: pb.Task, point: Point, purpose: str) -> tuple[Update, Memory]:
         """Changes nothing. Another `purpose` gives other batches."""
         secret, memory = self._folder.secret, self._folder.recall(task.last_accepted)
-        rng, seed = generator(secret, purpose, task.round), derive_seed(secret, purpose, "rounding", task.round)
+        rng, seed = generator(secret, purpose, task.round), self.rounding_seed(task, purpose)
         return compute(self._objective_in(task.round), task, point, memory, rng, seed)
+
+    def rounding_seed(self, task: pb.Task, purpose: str) -> int:
+        return derive_seed(self._folder.secret, purpose, "rounding", task.round)
 
     def _objective_in(self, round_number: int) -> Objective:
         assert self.objective is not None

@@ -16,6 +16,7 @@ from steadfed_runtime.documents import Document
 from steadfed_worker.data.loading import read_site, split
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.examples import Examples
+from steadfed_worker.learning.replica import Latest
 from steadfed_worker.site import OwnCode
 
 Split = tuple[Rows, Rows]  # training and test
@@ -63,6 +64,7 @@ class SharedResources:
     def __init__(self, plan: Plan, device: torch.device, code: OwnCode = _NO_CODE) -> None:
         self.plan, self.device = with_own_backbone(with_plugins(plan, code.plugins), code.backbone), device
         self.shared = build_shared_model(self.plan, device)
+        self.latest = Latest()
         self._read: dict[Path, Split] = {}
         self._examples: dict[int, tuple[Split, Schema, tuple[Examples, Examples]]] = {}
 

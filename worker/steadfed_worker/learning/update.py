@@ -11,6 +11,7 @@ from steadfed_core.chains import Tensors, apply_chain, start_chain
 from steadfed_core.compressors.base import Codec
 from steadfed_core.compressors.dense import Dense
 from steadfed_core.methods.values import Point, RoundKind
+from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import Buffer
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply
@@ -61,6 +62,12 @@ class Update:
         return self.vector if self.is_scattered or self.codec == Dense(len(self.vector)) else self.as_decoded
 
 
+def encoding(plan: Plan, task: pb.Task, d: int) -> tuple[Codec, bool]:
+    """The codec of a reply to the task, and whether it is scattered."""
+    kind = ROUND_KINDS[task.kind]
+    return plan.codec(d, kind, task.mask_seed), plan.compression.is_scattered and not kind.is_full
+
+
 def compute(
     objective: Objective, task: pb.Task, point: Point, memory: Memory, rng: np.random.Generator, seed: int = 0
 ) -> tuple[Update, Memory]:
@@ -68,10 +75,10 @@ def compute(
     plan, kind, turn = objective.plan, ROUND_KINDS[task.kind], RoundObjective(objective, memory.private, rng)
     vector, kept = contracts.reply(plan.method, plan.method.reply(kind, point, turn, memory.tensors), point.x)
     vector, limits = apply_chain(plan.method.outgoing(), vector, memory.tensors)
-    codec = plan.codec(len(point.x), kind, task.mask_seed)
+    codec, is_scattered = encoding(plan, task, len(point.x))
     if kind.is_full:
         compression = start_chain(plan.compression.outgoing(codec, seed), vector)
     else:
         vector, compression = apply_chain(plan.compression.outgoing(codec, seed), vector, memory.tensors)
-    update = Update(task, point, vector, codec, seed, plan.compression.is_scattered and not kind.is_full)
+    update = Update(task, point, vector, codec, seed, is_scattered)
     return update, Memory({**kept, **limits, **compression}, turn.private)

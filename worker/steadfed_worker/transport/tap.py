@@ -50,6 +50,11 @@ class Note:
     vector: Buffer
     context: Context | None = None
 
+    @property
+    def size(self) -> int:
+        """Of the vector, in bytes."""
+        return len(self.vector)
+
     @classmethod
     def of(cls, update: Update, client: Client, told: Disclosure, *, attacker: bool) -> "Note":
         vector = to_bytes(update.as_sent) if told.vector else b""
