@@ -22,19 +22,24 @@ class Strategy(Section):
         return self.attack.forgery
 
     @property
+    def forgeries(self) -> list[Forgery]:
+        """That, and the attacks inside it."""
+        return [] if self.forgery is None else self.forgery.parts
+
+    @property
     def reads_vectors(self) -> bool:
-        return self.forgery is not None and self.forgery.reads_vectors
+        return any(each.reads_vectors for each in self.forgeries)
 
     @property
     def reads_context(self) -> bool:
-        return self.forgery is not None and self.forgery.reads_context
+        return any(each.reads_context for each in self.forgeries)
 
     @property
     def rounds_kept(self) -> int:
-        return 0 if self.forgery is None else self.forgery.rounds_kept
+        return max((each.rounds_kept for each in self.forgeries), default=0)
 
     @property
     def colludes(self) -> bool:
         """Whether it waits to learn who else was sampled."""
-        counts = any(each.counts_accomplices for each in (self.attack, self.forgery) if each is not None)
+        counts = any(each.counts_accomplices for each in (self.attack, *self.forgeries))
         return self.knowledge != "own" and (self.reads_vectors or counts)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -31,7 +32,10 @@ def test_it_finds_the_worst_case_and_gates_on_it(tmp_path):
         "--defences",
         f'nnm+median,{{name: "{hostile}", aggregator: mean}}',
     )
-    assert "22/22" in command(tmp_path, *arguments)
+    said = command(tmp_path, *arguments)
+    assert "22/22" in said
+    assert "nnm+median does not cover 50% attackers" in said
+    assert "does not cover 15%" not in said
     cells, worst = read_csv(tmp_path / "out/results.csv"), read_csv(tmp_path / "out/worst.csv")
     assert {row["defence"]: row["breaks_at"] for row in worst} == {"nnm+median": "0.5", f"'{hostile}": "0.15"}
     assert {row["worst_attack"] for row in worst} == {"ipm scale=1000"}
@@ -107,6 +111,34 @@ def test_a_share_changes_the_attackers_but_not_the_kind_of_cohort(overrides, ros
     calm, attacked = grid.build(setup, grid.Choices(["alie"], ["all"], ["file"], [0.4], [0]))
     federation = load_setup(attacked.experiment, {}).federation
     assert (len(federation.names), federation.usual_stage().size, calm.attackers) == (roster, cohort, 0)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "share", "advice"),
+    [
+        ({}, 0.15, None),
+        ({}, 0.3, "2 of the 7 in a cohort attack on average, but defence.f is 1. .* add --defences '{f: 2}'."),
+        ({}, 0.5, "No setting covers half"),
+        ({"cohort.size": 4}, 0.3, None),
+        ({"cohort.size": 4, "method.clip": 1}, 0.3, "^2 of the 7 in a full round .* add --defences '{full_f: 2}'."),
+        ({"cohort.size": 4, "method.clip": 1, "defence.full_f": 2}, 0.3, None),
+        ({"cohort.size": 3, "defence.over": "roster", "defence.full_f": 2}, 0.3, None),
+    ],
+)
+def test_a_share_beyond_f_or_full_f_is_named_with_the_fix(overrides, share, advice):
+    calm, attacked = grid.build(
+        load_setup(small(overrides), {}), grid.Choices(["ipm"], ["all"], ["file"], [share], [0])
+    )
+    assert calm.shortfall is None
+    assert attacked.shortfall is None if advice is None else re.search(advice, attacked.shortfall)
+
+
+def test_a_defence_sized_for_the_largest_share_is_lowered_where_clients_are_too_few():
+    setup = load_setup(small(), {})
+    cells = grid.build(setup, grid.Choices(["ipm"], ["all"], [{"f": 4}], [0.3, 0.45], [0]))
+    assert [(cell.attackers, cell.experiment["defence"]["f"]) for cell in cells] == [(0, 2), (2, 3), (4, 4)]
+    with pytest.raises(InputError, match=r"45% attackers.*needs at least 11"):
+        grid.build(setup, grid.Choices(["ipm"], ["all"], [{"f": 5}], [0.3, 0.45], [0]))
 
 
 def test_for_an_error_the_worst_case_is_the_highest_and_one_diverged_seed_is_worse_still():

@@ -5,4 +5,6 @@ from steadfed_byzantine.attacks.base import Attack
 from steadfed_byzantine.attacks.full_rounds_only import FullRoundsOnly
 from steadfed_byzantine.attacks.label_flip import LabelFlip
 from steadfed_byzantine.attacks.majority_only import MajorityOnly
+from steadfed_byzantine.attacks.on_off import OnOff
+from steadfed_byzantine.attacks.sleeper import Sleeper
 from steadfed_byzantine.attacks.withhold import Withhold

@@ -1,11 +1,12 @@
 """What every attack is."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
+from steadfed_byzantine.attacks.tools import unit
 from steadfed_core.deferred import Tensor
 from steadfed_core.settings.schema import Schema
-from steadfed_core.settings.variant import Variant
+from steadfed_core.settings.variant import Family, Variant
 
 if TYPE_CHECKING:
     from steadfed_byzantine.collusion.view import RoundView
@@ -64,3 +65,31 @@ class Forgery(Attack):
     def rounds_kept(self) -> int:
         """How many of the first rounds' vectors it needs for good."""
         return 0
+
+    @property
+    def parts(self) -> "list[Forgery]":
+        """Itself, and the attacks inside it."""
+        return [self]
+
+
+FORGERIES = Family(Forgery, {})  # `forgeries` fills it, as some of its members hold another
+AnyForgery = Annotated[Forgery, FORGERIES]
+
+
+class Disguise(Forgery):
+    """Another attack, its `strike`, in a form that is harder to tell from honest replies."""
+
+    strike: AnyForgery
+    reads_context: ClassVar[bool] = True
+    is_individual: ClassVar[bool] = True
+
+    @property
+    def parts(self) -> list[Forgery]:
+        return [self, *self.strike.parts]
+
+    def is_moment(self, now: "RoundView") -> bool:
+        return self.strike.is_moment(now)
+
+    def push(self, now: "RoundView") -> Tensor:
+        """The strike's direction as the defence would see it."""
+        return unit(now.forged(self.strike) - now.origin)

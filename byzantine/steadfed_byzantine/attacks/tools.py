@@ -34,3 +34,8 @@ def strongest(harm: Callable[[float], float], signs: Sequence[int]) -> float:
         best, factor = max(found, key=found.__getitem__), 2 ** (0.5**refinement)
         found |= {strength: harm(strength) for strength in (best / factor, best * factor)}
     return max(found, key=found.__getitem__)
+
+
+def fixed_signs(like: Tensor) -> Tensor:
+    """Random ±1, the same for every attacker in every round."""
+    return (torch.randint(2, like.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1).to(like)

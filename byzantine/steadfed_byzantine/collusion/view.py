@@ -153,6 +153,11 @@ class RoundView:
         return self.heading if self._is_centred and not self.update.kind.is_full else self.heading * 0
 
     @cached_property
+    def origin(self) -> Tensor:
+        """What the coordinator takes from each reply before it compares them: the centre, if it clips."""
+        return self.centre * 0 if self.radius is None else self.centre
+
+    @cached_property
     def state(self) -> State:
         """Its estimate of the coordinator's."""
         x, g = self.update.point.x, _float(self.heading if self._last_aggregate is None else self._last_aggregate)

@@ -88,6 +88,7 @@ def stress(
 
     with Trials(folder / "cells", jobs, ray) as trials:
         open_folder(folder, setup, resume=resume)
+        display.warn_of_shortfalls(cells)
         if way == "docker" and ray is None:
             from steadfed._launch.containers import build_image
 

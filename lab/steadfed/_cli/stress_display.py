@@ -11,8 +11,15 @@ from rich.table import Table
 from steadfed._cli.display import console
 from steadfed._formats import format_rate
 from steadfed._stress.findings import Finding, Score, beside_constant
+from steadfed._stress.grid import Cell, format_share
 from steadfed._trials import Outcome, Trial, Trials
 from steadfed_core.metrics import Metric
+
+
+def warn_of_shortfalls(cells: Sequence[Cell]) -> None:
+    for (defence, share), problem in {(cell.defence, cell.share): cell.shortfall for cell in cells}.items():
+        if problem:
+            console.print(f"warning: {defence} does not cover {format_share(share)} attackers: {problem}")
 
 
 @contextlib.contextmanager

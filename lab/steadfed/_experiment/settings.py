@@ -122,7 +122,8 @@ class Experiment(Training):
     @property
     def plugins(self) -> list[Plugin]:
         loader = [self.data] if isinstance(self.data, Plugin) else []
-        return [*loader, *super().plugins, *plugins_of(block.forgery for block in self.byzantine or [])]
+        forgeries = [each for block in self.byzantine or [] for each in block.forgeries]
+        return [*loader, *super().plugins, *plugins_of(forgeries)]
 
 
 def read_experiment(

@@ -8,8 +8,10 @@ from typing import Any
 
 from steadfed._experiment.settings import Experiment
 from steadfed._experiment.setup import Setup, prepare
+from steadfed._stress.coverage import shortfall, within_reach
 from steadfed_byzantine.strategy import ATTACKS, Strategy
 from steadfed_core.errors import InputError
+from steadfed_core.settings.base import SettingError
 from steadfed_runtime.documents import Document
 
 NO_ATTACK = "none"
@@ -44,6 +46,7 @@ class Cell:
     attackers: int
     experiment: dict[str, Any]
     needs_network: bool
+    shortfall: str | None = None  # of the defence's f and full_f, at this share
 
     @property
     def label(self) -> str:
@@ -68,14 +71,26 @@ def build(setup: Setup, choices: Choices) -> list[Cell]:
             document.override(key, value)
         document.overridden.clear()
         with document.locating():
-            checked = prepare(document.validate(Experiment, load_plugins=True), like=setup)
+            checked = _prepared(document.validate(Experiment, load_plugins=True), setup, share < max(choices.shares))
         network = bool(checked.links) or (strategy is not None and strategy.attack.needs_network)
         knowledge, count = strategy.knowledge if strategy else "", len(checked.strategies)
+        short = shortfall(checked)
         cells += [
-            Cell(name, share, attack, knowledge, seed, count, _for_seed(checked.experiment, seed), network)
+            Cell(name, share, attack, knowledge, seed, count, _for_seed(checked.experiment, seed), network, short)
             for seed in choices.seeds
         ]
     return sorted(cells, key=lambda cell: choices.seeds.index(cell.seed))
+
+
+def _prepared(experiment: Experiment, setup: Setup, is_smaller: bool) -> Setup:
+    """A defence that is sized for the largest share can need more clients than a smaller share has."""
+    try:
+        return prepare(experiment, like=setup)
+    except SettingError:
+        if not is_smaller:
+            raise
+    clients = len(setup.honest) + sum(block.clients for block in experiment.byzantine or [])
+    return prepare(within_reach(experiment, clients), like=setup)
 
 
 def _for_seed(experiment: Experiment, seed: int) -> dict[str, Any]:
