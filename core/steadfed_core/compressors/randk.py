@@ -86,7 +86,7 @@ class Sparse(Codec):
         return mask(self.mask_seed, self.d, self.k).to(device)
 
     def encode(self, vector: Tensor, seed: int) -> Buffer:
-        return self.values.encode((vector[self.mask(vector.device)] * (self.d / self.k)).float(), seed)
+        return self.values.encode((vector.index_select(0, self.mask(vector.device)) * (self.d / self.k)).float(), seed)
 
     def is_finite(self, payload: Payload) -> bool:
         return self.values.is_finite(payload)

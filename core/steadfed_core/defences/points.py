@@ -6,7 +6,6 @@ read once for the Gram matrix and once for the result.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +16,8 @@ from steadfed_core.deferred import Tensor, torch
 from steadfed_core.vectors import column_blocks
 
 Matrix = NDArray[np.float64]
+
+_WORTH_COMPARING = 2**17  # values; below this, a search for equal rows costs more than it saves
 
 
 class NotFiniteError(ValueError):
@@ -75,7 +76,10 @@ class Basis:
 
     def _gram(self, centre: int | None) -> Matrix:
         if self.pointers is not None:
-            return native.gram([*self.pointers, 0], self.rows.shape[1], 0 if centre is None else self.pointers[centre])
+            sources = [*self.pointers, 0]
+            for index in _repeats(self.rows):
+                sources[index] = sources[index - 1]
+            return native.gram(sources, self.rows.shape[1], 0 if centre is None else self.pointers[centre])
         size = self.count - (centre is None)
         total = torch.zeros(size, size, dtype=torch.float64, device=self.rows.device)
         for columns in column_blocks(self.rows):
@@ -86,6 +90,16 @@ class Basis:
         gram = np.zeros((self.count, self.count))
         gram[:size, :size] = total.cpu().numpy()
         return (gram + gram.T) / 2
+
+
+def _repeats(rows: Tensor) -> list[int]:
+    """The rows that equal the one before, as colluders' do. A few columns rule most out."""
+    if rows.numel() < _WORTH_COMPARING:
+        return []
+    values = rows.detach().numpy()
+    probe = values[:, :: values.shape[1] // 16 + 1]
+    alike = np.flatnonzero((probe[1:] == probe[:-1]).all(axis=1)) + 1
+    return [index for index in alike.tolist() if (values[index] == values[index - 1]).all()]
 
 
 def squared_distances(gram: Matrix) -> Matrix:
@@ -99,26 +113,36 @@ def most_central(distances: Matrix) -> int:
     return int(np.sort(distances, axis=1)[:, : len(distances) // 2 + 1].sum(axis=1).argmin())
 
 
-@dataclass(frozen=True)
 class PointSet:
-    """Points, each a row of `weights` on the basis."""
+    """Points, each a row of `weights` on the basis. Until they are mixed, they are its rows."""
 
-    basis: Basis
-    weights: Matrix
-    mixed: bool = True
+    def __init__(self, basis: Basis, weights: Matrix | None = None) -> None:
+        self.basis, self._weights, self.mixed = basis, weights, weights is not None
+
+    @cached_property
+    def weights(self) -> Matrix:
+        """For unmixed points an n by n identity, which rules that work per coordinate never ask for."""
+        return np.eye(len(self), self.basis.count) if self._weights is None else self._weights
 
     @classmethod
     def of(cls, rows: Tensor, start: Tensor | None = None) -> "PointSet":
-        basis = Basis(rows, start)
-        return cls(basis, np.eye(len(rows), basis.count), mixed=False)
+        return cls(Basis(rows, start))
 
     def __len__(self) -> int:
-        return len(self.weights)
+        return len(self.basis.rows if self._weights is None else self._weights)
+
+    def mean(self) -> Matrix:
+        if self._weights is None:
+            return np.where(np.arange(self.basis.count) < len(self), 1 / len(self), 0.0)
+        mean: Matrix = self._weights.mean(axis=0)
+        return mean
 
     def moved_to(self, weights: Matrix) -> "PointSet":
         return PointSet(self.basis, weights)
 
     def squared_distances(self) -> Matrix:
+        if not self.mixed:
+            return squared_distances(self.basis.gram[: len(self), : len(self)])
         gram = self.weights @ self.basis.gram @ self.weights.T
         return squared_distances((gram + gram.T) / 2)
 
@@ -139,8 +163,8 @@ class PointSet:
     def per_coordinate(self, reduce: Callable[[Tensor], Tensor]) -> Tensor:
         """Apply `reduce`, from (points, columns) to (columns,), one block of columns at a time."""
         rows = self.basis.rows
-        weights = torch.from_numpy(self.weights[:, :-1].copy()).to(rows.device)
+        weights = torch.from_numpy(self.weights[:, :-1].copy()).to(rows.device) if self.mixed else None
         result = rows.new_empty(rows.shape[1])
         for columns in column_blocks(rows):
-            result[columns] = reduce(weights @ self.basis.block(columns) if self.mixed else rows[:, columns])
+            result[columns] = reduce(rows[:, columns] if weights is None else weights @ self.basis.block(columns))
         return result

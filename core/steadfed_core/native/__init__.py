@@ -5,6 +5,7 @@ A pass is cut into segments by its size alone, so its result does not depend on 
 
 import ctypes
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -45,18 +46,22 @@ def _pool(_process: int) -> ThreadPoolExecutor:
 def handles(rows: Tensor, *vectors: Tensor | None) -> bool:
     tensors = [rows, *(vector for vector in vectors if vector is not None)]
     plain = all(t.is_cpu and t.dtype == torch.float32 and t.stride(-1) == 1 and not t.is_neg() for t in tensors)
-    return plain and len(rows) <= _MOST_ROWS and _library() is not None
+    return plain and rows.shape[0] <= _MOST_ROWS and _library() is not None
 
 
 def pointers(rows: Tensor) -> NDArray[np.int64]:
     """The caller keeps the tensor alive."""
-    return rows.data_ptr() + 4 * rows.stride(0) * np.arange(len(rows), dtype=np.int64)
+    return rows.data_ptr() + 4 * rows.stride(0) * np.arange(rows.shape[0], dtype=np.int64)
+
+
+@cache
+def _kernel(name: str, parameters: int) -> Callable[..., None]:
+    """Every parameter is a 64-bit integer or a pointer."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * parameters)((name, _library()))  # type: ignore[arg-type]
 
 
 def _call(name: str, *arguments: int | NDArray[Any]) -> None:
-    """Every parameter is a 64-bit integer or a pointer."""
-    kernel = getattr(_library(), name)
-    kernel(*(ctypes.c_int64(value if isinstance(value, int) else value.ctypes.data) for value in arguments))
+    _kernel(name, len(arguments))(*[value if isinstance(value, int) else value.ctypes.data for value in arguments])
 
 
 def _by_segment(n: int, d: int, work: Callable[[int, int], T]) -> list[T]:
@@ -72,8 +77,10 @@ def _scratch(doubles: int) -> Tensor:
 
 
 def gram(rows: Pointers, d: int, centre: int) -> Matrix:
-    n = len(rows)
-    padded = np.concatenate([rows, np.zeros(-n % 4, dtype=np.int64)])
+    """A row that is given several times is read once."""
+    distinct: dict[int, int] = {}
+    places = np.array([distinct.setdefault(row, len(distinct)) for row in rows])
+    padded = np.array([*distinct, *[0] * (-len(distinct) % 4)], dtype=np.int64)
     size = len(padded)
 
     def work(start: int, stop: int) -> Matrix:
@@ -81,8 +88,8 @@ def gram(rows: Pointers, d: int, centre: int) -> Matrix:
         _call("gram", padded, size, centre, out, _scratch((size + 3) * _STRIDE).numpy(), start, stop)
         return out
 
-    lower = np.tril(sum(_by_segment(n, d, work), np.zeros((size, size)))[:n, :n])
-    return lower + np.tril(lower, -1).T
+    lower = sum(_by_segment(len(rows), d, work), np.zeros((size, size)))
+    return lower[np.maximum.outer(places, places), np.minimum.outer(places, places)]
 
 
 def squared_distances(rows: Tensor, centre: Tensor | None) -> Matrix:
@@ -109,7 +116,9 @@ def trimmed_mean(rows: Pointers, d: int, f: int, weights: Matrix | None) -> Tens
     pairs, out = trimming_network(m, f), torch.empty(d, dtype=torch.float32, device="cpu")
     mixing: list[int | NDArray[Any]] = []
     if weights is not None:
-        distinct, copies = np.unique(weights, axis=0, return_counts=True)
+        counts = Counter(mixture.tobytes() for mixture in weights)
+        distinct = np.frombuffer(b"".join(counts)).reshape(-1, n)
+        copies = np.array(list(counts.values()), dtype=np.int64)
         # After NNM most mixtures share most rows, so each is a few corrections to the usual weights. A row is
         # subtracted only if most mixtures hold it, so a huge one that they shun is never added and cancelled.
         common = np.sort(weights, axis=0)[(m - 1) // 2]

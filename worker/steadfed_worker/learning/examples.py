@@ -28,7 +28,7 @@ class Examples:
         return cls(torch.tensor(x, device=device), torch.tensor(y, device=device))
 
     def __len__(self) -> int:
-        return len(self.y)
+        return self.y.shape[0]
 
     def pieces(self) -> Iterator["Examples"]:
         """Parts whose activations fit in memory."""

@@ -87,13 +87,19 @@ class Objective:
         """Fit the head at `x`, from `start` if it takes steps; then differentiate with the head fixed."""
         model, shared = self.plan.model, self.shared
         self.load(x, start)
-        own, total = None, None
+        own, total, fits = None, None, model.head.fit_size(len(sample.head)) > 0
+        pieces = list(sample.gradient.pieces())
+        # One pass gives the features of both, if they are the same rows and no dropout tells the passes apart.
+        at_once = sample.head is sample.gradient and len(pieces) == 1 and shared.custom is None
         with shared.training(sample.noise, min(len(sample.head), len(sample.gradient))):
-            if model.head.fit_size(len(sample.head)):
+            if fits and not at_once:
                 own = model.head.fit(self._rows(self.features(sample.head), sample.head.y), start.head)
-            for piece in sample.gradient.pieces():
-                loss = model.head.loss(self._rows(shared.features(piece.x), piece.y), own)
-                part = shared.gradient(loss * (len(piece) / len(sample.gradient)))
+            for piece in pieces:
+                features = shared.features(piece.x)
+                if fits and at_once:
+                    own = model.head.fit(self._rows(features.detach(), piece.y), start.head)
+                loss = model.head.loss(self._rows(features, piece.y), own)
+                part = shared.gradient(loss * (len(piece) / len(sample.gradient)) if len(pieces) > 1 else loss)
                 total = part if total is None else total.add_(part)
         assert total is not None
         after = Private(own if model.head.is_carried else None, shared.local.buffers() if shared.local else {})

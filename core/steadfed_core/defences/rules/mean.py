@@ -14,7 +14,7 @@ class Mean(Rule):
     kind: Literal["mean"] = "mean"
 
     def combine(self, points: PointSet, f: int) -> Tensor:
-        return points.vector(points.weights.mean(axis=0))
+        return points.vector(points.mean())
 
     def vectors_needed(self, f: int) -> int:
         return 1
