@@ -7,6 +7,7 @@ from steadfed_core.vectors import column_blocks
 
 _STRENGTHS = (*(2.0**power for power in range(-3, 4)), 32.0, 1024.0)
 _REFINEMENTS = 4
+_COARSE_STRENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 1024.0)
 
 
 def moments(honest: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,13 +25,14 @@ def unit(vector: Tensor) -> Tensor:
     return vector.double() / (length or 1.0)
 
 
-def strongest(harm: Callable[[float], float], signs: Sequence[int]) -> float:
-    """The most harmful strength: a logarithmic grid, then steps that halve around the best.
+def strongest(harm: Callable[[float], float], signs: Sequence[int], *, coarse: bool = False) -> float:
+    """The most harmful strength: a logarithmic grid, then steps that halve around the best. `coarse` only tries a few.
 
     Harm drops sharply where a defence starts to reject, so a line search from one point would stall.
     """
-    found = {sign * size: harm(sign * size) for size in _STRENGTHS for sign in signs}
-    for refinement in range(1, _REFINEMENTS + 1):
+    sizes, refinements = (_COARSE_STRENGTHS, 0) if coarse else (_STRENGTHS, _REFINEMENTS)
+    found = {sign * size: harm(sign * size) for size in sizes for sign in signs}
+    for refinement in range(1, refinements + 1):
         best, factor = max(found, key=found.__getitem__), 2 ** (0.5**refinement)
         found |= {strength: harm(strength) for strength in (best / factor, best * factor)}
     return max(found, key=found.__getitem__)

@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from steadfed._experiment.scores import describe, final_plan, of_honest, summarise
-from steadfed._experiment.setup import Setup
+from steadfed._experiment.settings import read_experiment
+from steadfed._experiment.setup import Setup, prepare
 from steadfed._launch import launch
-from steadfed._run import load_setup
 from steadfed._trials.trial import Mark, Outcome, Trial
 from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
 from steadfed_runtime import events
 from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, read_log
+
+_last: dict[str, Setup] = {}  # this process's latest setup, by what decides its rows
 
 
 def execute(text: str) -> str:
@@ -32,8 +34,19 @@ def execute(text: str) -> str:
     return outcome.model_copy(update={"seconds": time.perf_counter() - began}).model_dump_json()
 
 
+def _setup(trial: Trial) -> Setup:
+    """The trials of a seed come one after another, so the data is read and dealt out once for them."""
+    experiment, document = read_experiment(trial.experiment, {}, trial.import_paths)
+    key = json.dumps([trial.experiment.get(key) for key in ("data", "seed", "model")])
+    like = _last.pop(key, None)
+    _last.clear()
+    with document.locating():
+        _last[key] = prepare(experiment, like)
+    return _last[key]
+
+
 def _outcome(trial: Trial, folder: Path) -> Outcome:
-    setup = replace(load_setup(trial.experiment, {}, trial.import_paths), resumable=False)
+    setup = replace(_setup(trial), resumable=False)
     if trial.validation:
         from steadfed._controls.validation import for_validation
 

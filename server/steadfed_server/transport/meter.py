@@ -6,6 +6,7 @@ import socket
 import stat
 import struct
 import sys
+from collections.abc import Iterator
 from urllib.parse import unquote
 
 from steadfed_runtime.wire.framing import GRPC_PREFIX_BYTES
@@ -14,6 +15,7 @@ Peer = tuple[str, int]
 
 # In struct tcp_info: bytes_acked, then bytes_received.
 _COUNTS = struct.Struct("=120xQQ")
+_AHEAD = 256  # descriptors past the highest open one, where the next connections will land
 
 
 class Meter:
@@ -56,11 +58,17 @@ class Meter:
 
 
 class SocketFinder:
-    """Finds the socket behind a gRPC peer among this process's open files."""
+    """Finds the socket behind a gRPC peer among this process's open files.
+
+    A new socket gets the lowest free descriptor, so it tries the few that it has not seen a connection at. Only if
+    that fails does it list them all.
+    """
 
     def __init__(self, port: int) -> None:
         self._port = port
         self._descriptors: dict[Peer, int] = {}
+        self._seen: set[int] = set()
+        self._unseen: set[int] = set()
 
     def duplicate(self, peer: str) -> socket.socket | None:
         """A handle of our own, which keeps the counts readable after gRPC closes the connection."""
@@ -68,19 +76,24 @@ class SocketFinder:
         if sys.platform != "linux" or not port.isdecimal():
             return None
         wanted = (host.strip("[]").removeprefix("::ffff:"), int(port))
-        if (known := self._open(self._descriptors.get(wanted, -1), wanted)) is not None:
-            return known
-        try:
-            everything = {int(name) for name in os.listdir("/proc/self/fd")}  # noqa: PTH208
-        except OSError:
-            return None
-        # Descriptors are reused, so those seen before come last rather than never.
-        seen = everything.intersection(self._descriptors.values())
-        self._descriptors = {address: number for address, number in self._descriptors.items() if number in seen}
-        for descriptor in [*sorted(everything - seen, reverse=True), *seen]:
+        for descriptor in self._candidates(wanted):
             if (found := self._open(descriptor, wanted)) is not None:
                 return found
         return None
+
+    def _candidates(self, wanted: Peer) -> Iterator[int]:
+        if wanted in self._descriptors:
+            yield self._descriptors[wanted]
+        yield from sorted(self._unseen)
+        try:
+            everything = set(map(int, os.listdir("/proc/self/fd")))  # noqa: PTH208
+        except OSError:
+            return
+        self._seen &= everything
+        self._unseen = set(range(max(everything) + _AHEAD)) - self._seen
+        self._descriptors = {address: number for address, number in self._descriptors.items() if number in self._seen}
+        # Descriptors are reused, so those seen before come last rather than never.
+        yield from [*sorted(everything - self._seen), *self._seen]
 
     def _open(self, descriptor: int, wanted: Peer) -> socket.socket | None:
         try:
@@ -94,6 +107,8 @@ class SocketFinder:
             if candidate.getsockname()[1] == self._port:
                 address = (peer[0].removeprefix("::ffff:").partition("%")[0], peer[1])
                 self._descriptors[address] = descriptor
+                self._seen.add(descriptor)
+                self._unseen.discard(descriptor)
                 if address == wanted:
                     return candidate
         candidate.close()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, final
 from steadfed_byzantine.attacks.base import Forgery
 from steadfed_byzantine.attacks.tools import moments, strongest
 from steadfed_core.deferred import Tensor
+from steadfed_core.settings.base import added
 
 if TYPE_CHECKING:
     from steadfed_byzantine.collusion.view import RoundView
@@ -18,12 +19,14 @@ class Adaptive(Forgery):
 
     kind: Literal["adaptive_alie", "adaptive_ipm"]
     sign: Literal["both", "positive", "negative"] = "both"
+    search: Literal["fine", "coarse"] = added("fine")
     reads_context: ClassVar[bool] = True
 
     def forge(self, now: "RoundView") -> Tensor:
         mean, deviation = moments(now.clipped_others)
         start, line = {"adaptive_alie": (mean, deviation), "adaptive_ipm": (mean * 0, -mean)}[self.kind]
-        return start + line * strongest(lambda strength: now.harm(start + strength * line), _SIGNS[self.sign])
+        signs, coarse = _SIGNS[self.sign], self.search == "coarse"
+        return start + line * strongest(lambda strength: now.harm(start + strength * line), signs, coarse=coarse)
 
     @classmethod
     def stress_options(cls, kind: str) -> list[dict[str, Any]]:
