@@ -47,7 +47,7 @@ class Authority:
 
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str], days: float = DEFAULT_DAYS) -> Self:
-        _host_names(hosts)
+        host_names(hosts)
         _prepare(folder, _AUTHORITY_KEY, AUTHORITY)
         key, subject = _new_key(folder / _AUTHORITY_KEY), _subject(f"steadfed authority {token_hex(4)}")
         storage.write_file(folder / AUTHORITY, identity.pem(_root(subject, key)))
@@ -59,12 +59,19 @@ class Authority:
 
     def issue_coordinator(self, hosts: Sequence[str], days: float) -> None:
         """Loopback names are always included. The key is kept, so a running coordinator swaps one file."""
-        names = _host_names([*hosts, "localhost", "127.0.0.1", "::1"])
+        names = host_names([*hosts, "localhost", "127.0.0.1", "::1"])
         _prepare(self.coordinator)
         path = self.coordinator / KEY
         key = _read_key(path) if path.exists() else _new_key(path)
         certificate = self._sign("steadfed coordinator", key.public_key(), names, ExtendedKeyUsageOID.SERVER_AUTH, days)
         self._hand_over(certificate, self.coordinator)
+
+    def renew_coordinator(self, hosts: Sequence[str], days: float) -> None:
+        """If that is due, or it lacks one of these names. It keeps those that it has."""
+        current = identity.read_certificate(self.coordinator / CERTIFICATE)
+        known = identity.hosts_of(current)
+        if is_due(current, days) or not set(host_names(hosts)) <= set(host_names(known)):
+            self.issue_coordinator([*hosts, *known], days)
 
     def enrol(self, name: str, out: Path, days: float = DEFAULT_DAYS) -> None:
         check_site(name)
@@ -134,6 +141,11 @@ class Authority:
         )
 
 
+def is_due(certificate: x509.Certificate, days: float) -> bool:
+    """Whether less than half of that many days is left. So an outage of that long still finds it valid."""
+    return certificate.not_valid_after_utc - datetime.now(UTC) < timedelta(days=days / 2)
+
+
 def make_request(name: str, out: Path) -> None:
     """On the site's own machine, so that its key never leaves it."""
     check_site(name)
@@ -200,7 +212,7 @@ def _subject(label: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, label.encode()[:64].decode(errors="ignore"))])
 
 
-def _host_names(hosts: Sequence[str]) -> list[x509.GeneralName]:
+def host_names(hosts: Sequence[str]) -> list[x509.GeneralName]:
     names: list[x509.GeneralName] = []
     for host in dict.fromkeys(host.strip("[]").lower() for host in hosts):
         try:

@@ -5,17 +5,32 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 log = logging.getLogger("steadfed")
 
+_study: ContextVar[str | None] = ContextVar("study", default=None)
+
 
 def emit(event: str, message: str, *, level: int = logging.INFO, **fields: Any) -> None:
+    if (study := _study.get()) is not None:
+        message, fields = f"{study}: {message}", {"study": study, **fields}
     log.log(level, "%s", message, extra={"fields": {"event": event, **fields}})
 
 
 def warn(event: str, message: str, **fields: Any) -> None:
     emit(event, message, level=logging.WARNING, **fields)
+
+
+@contextlib.contextmanager
+def about(*, study: str) -> Iterator[None]:
+    """Names the study in every entry of this task and of those that it starts. A hub and its sites run several."""
+    token = _study.set(study)
+    try:
+        yield
+    finally:
+        _study.reset(token)
 
 
 class _JsonLines(logging.Formatter):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import signal
 import sys
 import threading
@@ -14,6 +15,10 @@ from steadfed_core.errors import RunError
 T = TypeVar("T")
 
 _TURN = threading.Lock()
+
+
+class SignalledError(RunError):
+    """SIGTERM or Ctrl-C. For a role that stays up, that is the ordinary end."""
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
@@ -42,7 +47,7 @@ async def _until_terminated(main: Coroutine[Any, Any, T]) -> T:
         return await task
     except asyncio.CancelledError:
         if received:
-            raise RunError(f"stopped by {received[0]}. Finished rounds are saved.") from None
+            raise SignalledError(f"stopped by {received[0]}. Finished rounds are saved.") from None
         raise
 
 
@@ -68,7 +73,8 @@ class ComputeThread:
         self._executor = ThreadPoolExecutor(1, "compute")
 
     async def run(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._executor, self._in_turn, work)
+        context = contextvars.copy_context()  # for the log
+        return await asyncio.get_running_loop().run_in_executor(self._executor, context.run, self._in_turn, work)
 
     def _in_turn(self, work: Callable[[], T]) -> T:
         import torch
