@@ -27,7 +27,9 @@ def check(federation: Federation) -> None:
     federation.compression.check(federation)
     _check_scattered_replies(federation)
     if federation.privacy is not None:
-        federation.privacy.check(federation)
+        federation.privacy.check(federation.model, federation.method)
+        federation.privacy.allowance(federation)
+        raise SettingError("privacy", "privacy is not available yet.\nRemove it.")
 
 
 def _check_model(model: Model, data: Schema) -> None:

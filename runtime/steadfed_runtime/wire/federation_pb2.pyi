@@ -107,21 +107,23 @@ class Model(_message.Message):
     def __init__(self, version: _Optional[int] = ..., vectors: _Optional[int] = ..., changes: _Optional[_Iterable[int]] = ..., checksum: _Optional[int] = ..., half: _Optional[bool] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("round", "kind", "size", "score", "resend")
+    __slots__ = ("round", "kind", "size", "score", "resend", "spent")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     RESEND_FIELD_NUMBER: _ClassVar[int]
+    SPENT_FIELD_NUMBER: _ClassVar[int]
     round: int
     kind: Kind
     size: int
     score: Score
     resend: bool
-    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., size: _Optional[int] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., resend: _Optional[bool] = ...) -> None: ...
+    spent: bool
+    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., size: _Optional[int] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., resend: _Optional[bool] = ..., spent: _Optional[bool] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("metric", "train_loss", "others", "constant")
+    __slots__ = ("metric", "train_loss", "others", "constant", "spent")
     class OthersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -140,11 +142,25 @@ class Score(_message.Message):
     TRAIN_LOSS_FIELD_NUMBER: _ClassVar[int]
     OTHERS_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_FIELD_NUMBER: _ClassVar[int]
+    SPENT_FIELD_NUMBER: _ClassVar[int]
     metric: float
     train_loss: float
     others: _containers.ScalarMap[str, float]
     constant: _containers.ScalarMap[str, float]
-    def __init__(self, metric: _Optional[float] = ..., train_loss: _Optional[float] = ..., others: _Optional[_Mapping[str, float]] = ..., constant: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    spent: Spent
+    def __init__(self, metric: _Optional[float] = ..., train_loss: _Optional[float] = ..., others: _Optional[_Mapping[str, float]] = ..., constant: _Optional[_Mapping[str, float]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ...) -> None: ...
+
+class Spent(_message.Message):
+    __slots__ = ("epsilon", "noise_multiplier", "sample_rate", "steps")
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
+    NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    epsilon: float
+    noise_multiplier: float
+    sample_rate: float
+    steps: int
+    def __init__(self, epsilon: _Optional[float] = ..., noise_multiplier: _Optional[float] = ..., sample_rate: _Optional[float] = ..., steps: _Optional[int] = ...) -> None: ...
 
 class Goodbye(_message.Message):
     __slots__ = ("error",)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +11,7 @@ from steadfed_core import contracts
 from steadfed_core.chains import Tensors, apply_chain, start_chain
 from steadfed_core.compressors.base import Codec
 from steadfed_core.compressors.dense import Dense
+from steadfed_core.methods import values
 from steadfed_core.methods.values import Point, RoundKind
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import Buffer
@@ -68,11 +70,22 @@ def encoding(plan: Plan, task: pb.Task, d: int) -> tuple[Codec, bool]:
     return plan.codec(d, kind, task.mask_seed), plan.compression.is_scattered and not kind.is_full
 
 
+class Turn(values.Objective, Protocol):
+    """What a method is given in one round, and the site's own state after it."""
+
+    private: Private
+
+
 def compute(
     objective: Objective, task: pb.Task, point: Point, memory: Memory, rng: np.random.Generator, seed: int = 0
 ) -> tuple[Update, Memory]:
     """Changes nothing: the memory that it returns counts only if the reply is accepted."""
-    plan, kind, turn = objective.plan, ROUND_KINDS[task.kind], RoundObjective(objective, memory.private, rng)
+    return take_turn(objective.plan, RoundObjective(objective, memory.private, rng), task, point, memory, seed)
+
+
+def take_turn(plan: Plan, turn: Turn, task: pb.Task, point: Point, memory: Memory, seed: int) -> tuple[Update, Memory]:
+    """As `compute`. The rows are reached through `turn` alone."""
+    kind = ROUND_KINDS[task.kind]
     vector, kept = contracts.reply(plan.method, plan.method.reply(kind, point, turn, memory.tensors), point.x)
     vector, limits = apply_chain(plan.method.outgoing(), vector, memory.tensors)
     codec, is_scattered = encoding(plan, task, len(point.x))

@@ -1,0 +1,1 @@
+"""Row-level differential privacy, which a site enforces by itself. docs/privacy.md states the guarantee."""

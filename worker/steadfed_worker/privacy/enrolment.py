@@ -1,0 +1,61 @@
+"""Enters a study in the site's account, or finds it there, and splits the site's rows as that entry says."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from steadfed_core.errors import InputError
+from steadfed_core.randomness import derive
+from steadfed_core.settings.federation import Plan
+from steadfed_worker.consent.desk import Desk
+from steadfed_worker.data.rows import Rows
+from steadfed_worker.learning.resources import Split
+from steadfed_worker.privacy.account import ACCOUNT, Account, Entry
+from steadfed_worker.privacy.accounting import COUNT_SHARE, terms_for
+from steadfed_worker.privacy.chance import Chance
+from steadfed_worker.privacy.record import RECORD
+from steadfed_worker.site import Site
+
+
+def account_of(site: Site) -> Account:
+    """Unless it is given, it lies beside the site's consent, which all its studies share."""
+    folder: Path = site.state if site.consent is None else site.consent.desk
+    return Account(site.account or folder / ACCOUNT, site.durable)
+
+
+def enrol(site: Site, plan: Plan, rows: Rows, site_secret: bytes) -> tuple[Entry, Split]:
+    budget = plan.privacy
+    assert budget is not None
+    account = account_of(site)
+    entry = account.find(plan.run_id)
+    if entry is None and (site.state / RECORD).exists():
+        raise InputError(
+            f"{site.state} has taken part in this study, but {account.path} has no record of it, so what was spent "
+            "is unknown. Restore that file, or pass the same --account as before."
+        )
+    secret = derive(site_secret, "privacy") if entry is None else entry.secret
+    # A fixed number of test rows would let one row push another across.
+    trains = rows.is_train
+    if trains is None:
+        trains = ~Chance(derive(secret, "split")).coins(len(rows), plan.data.test_fraction)
+    digest = hashlib.sha256()
+    for array in (rows.x, rows.y, trains):
+        digest.update(np.ascontiguousarray(array).data)
+    if entry is None:
+        count = int(trains.sum()) + Chance(derive(secret, "count")).whole_laplace(COUNT_SHARE * budget.epsilon)
+        limit = None if site.consent is None else Desk(site.consent.desk).policy.max_epsilon
+        entry = account.open(Entry(plan.run_id, secret, digest.hexdigest(), terms_for(plan, count)), limit)
+    if (entry.terms.epsilon, entry.terms.delta) != (budget.epsilon, budget.delta):
+        raise InputError(
+            f"this study began with ε = {entry.terms.epsilon:g} and δ = {entry.terms.delta:g}, and the coordinator now "
+            "asks for another budget. Have it restore them, or start a new study."
+        )
+    if (entry.rows, entry.secret) != (digest.hexdigest(), secret):
+        raise InputError(
+            f"the rows of {site.name}, or the way they are read, are not those that this study's privacy was set for "
+            f"in {account.path}. Restore them, or start a new study."
+        )
+    rows = replace(rows, is_train=None)
+    return entry, (rows.take(trains), rows.take(~trains))

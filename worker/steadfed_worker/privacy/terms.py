@@ -1,0 +1,33 @@
+"""How much noise a site adds in one study, and how often it answers. Nothing here imports torch."""
+
+from enum import StrEnum
+
+from steadfed_core.settings.base import Section
+
+
+class Release(StrEnum):
+    """The kinds of noisy answer. The first two read only training rows, and the others only test rows."""
+
+    SUMMARY = "summary"
+    GRADIENT = "gradient"
+    SCORE = "score"
+    LAST_SCORE = "last_score"
+
+
+class Share(Section):
+    multiplier: float  # the noise's deviation, over the most that one row can move the answer
+    answers: int  # how many may be given
+
+
+class Terms(Section):
+    """They depend on a site's rows only through `rows`, the noisy count of those that train. So they may be told."""
+
+    epsilon: float
+    delta: float
+    rows: int
+    sample_rate: float
+    shares: dict[Release, Share]
+
+    @property
+    def expected_batch(self) -> float:
+        return self.sample_rate * self.rows
