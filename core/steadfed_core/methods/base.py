@@ -21,6 +21,8 @@ from steadfed_core.vectors import clip_rows_, descend, norm, row_norms
 if TYPE_CHECKING:
     from steadfed_core.settings.federation import Federation
 
+_OPENING_LIMIT = 10.0  # times the median reply: no radius is known yet, and a defence that works stays far within this
+
 
 class Method(Variant):
     """Both halves of one algorithm. It does no I/O: state goes in and comes out.
@@ -87,6 +89,7 @@ class Method(Variant):
         if around_g:
             rows -= state.g
         norms = None if self.clip is None else row_norms(rows)
+        median_norm = None if norms is None else statistics.median(norms.tolist())
         clipped = [False] * replies.count if radius is None else clip_rows_(rows, radius, norms).tolist()
         # Differences are aggregated before g is added: in float32 that offset would drown them.
         if around_g or kind is RoundKind.DIFFERENCE:
@@ -94,8 +97,10 @@ class Method(Variant):
             g = defended + state.g if mask is None else state.g.index_add(0, mask, defended)
         else:
             defended = replies.defend(replies.vectors, state.g if mask is None else state.g[mask])
+            if kind is RoundKind.OPENING and median_norm:
+                clip_rows_(defended[None], _OPENING_LIMIT * median_norm)
             g = defended if mask is None else torch.zeros_like(state.g).index_copy_(0, mask, defended)
-        return Aggregate(g, defended, radius, clipped, None if norms is None else statistics.median(norms.tolist()))
+        return Aggregate(g, defended, radius, clipped, median_norm)
 
     def step(self, state: State, g: Tensor, when: When, moving: Tensor | None = None) -> State:
         """Move the model along the aggregate `g`, which is zero outside the coordinates `moving`."""

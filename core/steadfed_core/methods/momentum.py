@@ -4,6 +4,7 @@ Sources: Toso, Anderson, Pinot and Gupta, equation 1; with `clip`, Malinovsky, R
 NeurIPS 2024, equation 10.
 """
 
+import math
 import statistics
 from typing import Literal, final
 
@@ -13,7 +14,7 @@ from steadfed_core.chains import Chain, NormLimit, Tensors
 from steadfed_core.compressors import Compressor
 from steadfed_core.deferred import Tensor
 from steadfed_core.methods.base import Method
-from steadfed_core.methods.values import Lengths, Numbers, Objective, Point, RoundKind, State
+from steadfed_core.methods.values import ROSTER_LENGTH, Lengths, Numbers, Objective, Point, RoundKind, State
 from steadfed_core.settings.base import Count, Positive
 from steadfed_core.vectors import descend, norm
 
@@ -49,10 +50,10 @@ class Momentum(Method):
     def radius(self, state: State, compressor: Compressor) -> float | None:
         if self.clip is None:
             return None
+        typical: float | None = state.numbers.get(ROSTER_LENGTH)
         if self.is_centred(compressor):
-            return self.clip * norm(state.g)
-        typical: float = statistics.median_low(state.numbers.get("recent_norms") or [0.0])
-        return self.clip * typical
+            return self.clip * min(norm(state.g), typical or math.inf)
+        return self.clip * (typical or statistics.median_low(state.numbers.get("recent_norms") or [0.0]))
 
     def remember(self, numbers: Numbers, seen: Lengths) -> Numbers:
         if seen.kind is RoundKind.OPENING:

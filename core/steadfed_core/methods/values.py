@@ -12,6 +12,7 @@ from steadfed_core.compressors import Compressor
 from steadfed_core.deferred import Tensor
 
 Numbers = Mapping[str, Any]  # JSON values
+ROSTER_LENGTH = "roster_length"  # among the numbers, under a reputation: the median length of the members' last replies
 
 
 class RoundKind(Enum):
@@ -121,3 +122,4 @@ class Step:
     radius: float | None
     clipped: list[bool]
     distances: list[float]  # from each reply, once clipped, to the defence's result
+    barred: list[str] = field(default_factory=list)  # on the whole roster

@@ -7,7 +7,7 @@ from pydantic import Field
 from steadfed_core.defences.pre import AnyPreAggregator
 from steadfed_core.defences.rules import AnyRule
 from steadfed_core.defences.rules.trimmed_mean import TrimmedMean
-from steadfed_core.settings.base import Section, SettingError
+from steadfed_core.settings.base import Section, SettingError, added
 
 Tolerated = Annotated[int, Field(ge=0)]
 
@@ -19,6 +19,7 @@ class Defence(Section):
     full_f: Tolerated | None = None
     full_pre: list[AnyPreAggregator] | None = None
     over: Literal["cohort", "roster"] = "cohort"  # `roster` aggregates every client's last momentum
+    reputation: bool = added(False)
 
 
 def unfit_over_roster(reason: str, fix: str) -> SettingError:

@@ -5,6 +5,8 @@ import torch
 from steadfed_core.errors import DivergedError
 from steadfed_core.methods import over_roster
 from steadfed_core.methods.values import Replies, RoundKind, State, Step
+from steadfed_core.randomness import derive
+from steadfed_core.reputation.screening import screened
 from steadfed_core.schedules.base import When
 from steadfed_core.settings.federation import Federation
 
@@ -23,14 +25,22 @@ def next_round(federation: Federation, state: State, coin: float) -> RoundKind:
     return federation.method.next_round(state, federation.compression, coin)
 
 
-def advance(federation: Federation, state: State, replies: Replies, names: list[str], number: int) -> Step:
+def advance(
+    federation: Federation, state: State, replies: Replies, names: list[str], number: int, secret: bytes = b""
+) -> Step:
     """`names` are those who replied. Raises DivergedError if the result is absurd."""
     method, when = federation.method, When(number, federation.rounds)
-    if federation.defence.over == "roster":
+
+    def plain(state: State, replies: Replies) -> Step:
+        if federation.defence.over == "cohort":
+            return method.advance(state, replies, when)
         places = {name: place for place, name in enumerate(federation.names)}
-        step = over_roster.advance_over_roster(method, state, replies, [places[name] for name in names], when)
+        return over_roster.advance_over_roster(method, state, replies, [places[name] for name in names], when)
+
+    if federation.defence.reputation:
+        step = screened(plain, federation, state, replies, names, derive(secret, "reputation"), number)
     else:
-        step = method.advance(state, replies, when)
+        step = plain(state, replies)
     for what, vector, limit in (
         ("the aggregate", step.state.g, _ABSURD_AGGREGATE),
         ("a weight", step.state.x, _ABSURD_WEIGHT),

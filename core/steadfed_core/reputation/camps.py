@@ -1,0 +1,124 @@
+"""Finds camps: members who agree among themselves, round after round, on something that the rest do not.
+
+The mean cosine of two members' replies is the inner product of their mean directions, since independent noise cancels.
+So with mean cosines a among the rest, b within a camp and x between them, the two are √(a + b − 2x) apart. A camp's
+pull is the variance that this adds to the roster's mean directions: share × (1 − share) × (a + b − 2x).
+
+docs/reputation.md has the measurements behind the constants.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steadfed_core.reputation.agreement import Agreement
+
+Chosen = NDArray[np.bool_]
+Scores = NDArray[np.float64]
+
+TOLERATED_PULL = 0.1
+_TOLERATED_OPPOSITION = 0.04  # a camp's mean cosine with the rest, below zero
+_TOLERATED_ALONE = 0.25  # the same, for one member
+_ABOVE_THE_REST = 2.0  # times the variety that is left among the rest
+_DEVIATIONS = 6.0  # from the median, in median absolute deviations
+_MOST_CAMPS = 5
+_BENEFIT_OF_DOUBT = 2.0  # meetings with an ordinary outcome, added to each member's own
+_FEWEST_MEETINGS = 12.0  # that the typical witness must have had
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`evidence` is positive for the members to bar, and larger for the clearer cases."""
+
+    evidence: Scores
+    pull: float = 0.0  # the strongest camp's
+
+
+@dataclass(frozen=True)
+class _Camp:
+    witnesses: Chosen
+    likeness: Scores  # each member's place between the rest, at 0, and the camp, at 1
+    pull: float
+    opposition: float
+
+
+def judge(agreement: Agreement) -> Verdict:
+    """Peels camps off the witnesses, and then bars those that stand out from the majority that is left."""
+    members, count = agreement.sums.shape
+    evidence, met = np.zeros(members), agreement.counts[:count].sum(axis=1)
+    if np.median(met) < min(_FEWEST_MEETINGS, 2 * count):
+        return Verdict(evidence)
+    rest, camps = met > 0, list[_Camp]()
+    majority = rest.sum() // 2 + 1
+    variety, leaning = _main_division(agreement, rest)
+    while len(camps) < _MOST_CAMPS and (not camps or variety > TOLERATED_PULL / _ABOVE_THE_REST):
+        sides = [_camp(agreement, rest, side, rest.sum() - majority) for side in (leaning, -leaning)]
+        if (camp := max(filter(None, sides), key=lambda each: each.pull, default=None)) is None:
+            break
+        camps.append(camp)
+        rest = rest & ~camp.witnesses
+        variety, leaning = _main_division(agreement, rest)
+    for camp in camps:
+        objectionable = camp.pull > TOLERATED_PULL or camp.opposition > _TOLERATED_OPPOSITION
+        if objectionable and camp.pull > _ABOVE_THE_REST * variety:
+            evidence = np.maximum(evidence, np.where(camp.likeness > 0.5, camp.likeness, 0))
+    evidence = np.maximum(evidence, _lone_opposition(agreement, rest))
+    return Verdict(evidence, max((camp.pull for camp in camps), default=0.0))
+
+
+def _main_division(agreement: Agreement, among: Chosen) -> tuple[float, Scores]:
+    """The variance along the direction in which these witnesses differ most, and each one's place from their median."""
+    block = np.ix_(among.nonzero()[0], among)
+    sums, counts = (table[block] + table[block].T for table in (agreement.sums, agreement.counts))
+    leaning = np.zeros(len(among))
+    if not counts.any():
+        return 0.0, leaning
+    usual = sums.sum() / counts.sum()
+    own = _means(sums.sum(axis=1), counts.sum(axis=1), usual)
+    values, vectors = np.linalg.eigh((sums - counts * (own[:, None] + own - usual)) / counts.mean())
+    leaning[among] = vectors[:, -1] - np.median(vectors[:, -1])
+    return float(values[-1]) / len(sums), leaning
+
+
+def _camp(agreement: Agreement, among: Chosen, leaning: Scores, room: int) -> _Camp | None:
+    """The camp at the positive end of `leaning`, of at most `room` witnesses."""
+    count, camp = len(among), None
+    inside = leaning > np.average(leaning, weights=leaning.clip(0) ** 2 + 1e-30) / 2
+    for _ in range(3):
+        inside &= among & (np.argsort(np.argsort(-leaning)) < room)
+        if inside.sum() < 2:
+            return None
+        outside = among & ~inside
+        (to_camp, met_camp), (to_rest, met_rest) = _totals(agreement, inside), _totals(agreement, outside)
+        a = to_rest[:count][outside].sum() / max(met_rest[:count][outside].sum(), 1)
+        b = to_camp[:count][inside].sum() / max(met_camp[:count][inside].sum(), 1)
+        # The median, so that attackers cannot make a camp of honest members by opposing them.
+        x = float(np.median(_means(to_camp, met_camp, a)[:count][outside]))
+        if (apart := a + b - 2 * x) <= 0:
+            return None
+        likeness = (_means(to_camp, met_camp, x) - x + a - _means(to_rest, met_rest, a)) / apart
+        share = inside.sum() / among.sum()
+        camp = _Camp(inside, likeness, float(share * (1 - share) * apart), -x)
+        leaning = np.where(among, likeness[:count], 0)
+        inside = leaning > 0.5
+    return camp
+
+
+def _lone_opposition(agreement: Agreement, rest: Chosen) -> Scores:
+    """Positive for members that steadily oppose the majority, as no others of it do."""
+    standing = _means(*_totals(agreement, rest), 0.0)
+    usual = standing[: len(rest)][rest]
+    middle = np.median(usual)
+    limit = min(-_TOLERATED_ALONE, middle - _DEVIATIONS * np.median(np.abs(usual - middle)))
+    return np.where(standing < limit, -standing, 0)
+
+
+def _totals(agreement: Agreement, witnesses: Chosen) -> tuple[Scores, Scores]:
+    """Each member's sum of cosines with those witnesses, and how many that is."""
+    weights = witnesses.astype(np.float32)
+    return (agreement.sums @ weights).astype(np.float64), (agreement.counts @ weights).astype(np.float64)
+
+
+def _means(sums: Scores, counts: Scores, ordinary: float) -> Scores:
+    return (sums + _BENEFIT_OF_DOUBT * ordinary) / (counts + _BENEFIT_OF_DOUBT)

@@ -1,0 +1,54 @@
+"""A round under `defence.reputation`: the defence goes without the barred, and the radius follows the roster."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from steadfed_core.deferred import Tensor
+from steadfed_core.methods.values import Replies, RoundKind, State, Step
+from steadfed_core.randomness import derive, generator
+from steadfed_core.reputation.standing import Reputation
+from steadfed_core.settings.federation import Federation, Stage
+from steadfed_core.vectors import clip_rows_, row_norms
+
+_OPENING_RADIUS = 2.0  # times the median reply
+
+
+def screened(
+    advance: Callable[[State, Replies], Step],
+    federation: Federation,
+    state: State,
+    replies: Replies,
+    names: list[str],
+    secret: bytes,
+    number: int,
+) -> Step:
+    """Records the replies of `names` in round `number`, and then calls `advance`."""
+    kind, rows, roster = replies.kind, replies.vectors[: replies.count], federation.names
+    reputation, rng = Reputation.found_in(state), generator(secret, "round", number)
+    if set(reputation.names) != set(roster):
+        reputation = reputation.for_roster(sorted(roster, key=lambda name: derive(secret, "place", name)))
+    stretch = replies.compressor.stretch(len(state.x)) if kind.is_full else 1.0
+    reputation = reputation.after_round(names, rows, full=kind.is_full, rng=rng, stretch=stretch)
+    aggregated = roster if federation.defence.over == "roster" else names
+    if barred_rows := [row for row, name in enumerate(aggregated) if name in reputation.barred]:
+        replies = replace(replies, defend=_without(barred_rows, federation.aggregating_stage(kind), rng))
+    radius = _OPENING_RADIUS * float(row_norms(rows).median()) if kind is RoundKind.OPENING else 0
+    clipped = clip_rows_(rows, radius).tolist() if radius else []
+    step = advance(reputation.kept_in(state), replies)
+    step = replace(step, state=reputation.kept_in(step.state), barred=sorted(reputation.barred))
+    return replace(step, radius=radius, clipped=clipped) if radius else step
+
+
+def _without(rows: Sequence[int], stage: Stage, rng: np.random.Generator) -> Callable[[Tensor, Tensor | None], Tensor]:
+    """The stage's defence on the other rows. It keeps `f` as far as they suffice: at least `f` less those left out."""
+
+    def defend(vectors: Tensor, start: Tensor | None) -> Tensor:
+        kept = np.delete(np.arange(len(vectors)), rows).tolist()
+        for f in range(stage.f, -1, -1):
+            if (smaller := replace(stage, f=f)).vectors_needed <= len(kept):
+                return smaller.defence(rng)(vectors[kept], start)
+        return vectors.new_zeros(vectors.shape[1])
+
+    return defend
