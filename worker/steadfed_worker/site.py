@@ -30,6 +30,8 @@ class Site:
     loader: Plugin | None = None
     resumable: bool = True  # whether it writes checkpoints
     consent: Consent | None = None  # without it, the site does whatever it is asked
+    safety_net: bool = False  # whether it keeps one even if the plan has none
+    data_changed: bool = False  # whether it may go on with other rows than it joined with
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,7 @@ class Model(Section):
     l2: NonNegative = 0.0
     class_weights: ClassWeights | None = added(None)
     threshold: Threshold | None = added(None)
+    safety_net: bool = added(False)
 
     @property
     def has_trained_backbone(self) -> bool:

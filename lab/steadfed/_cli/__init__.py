@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli import certs, plan, roles, site, stress, tables, train
+from steadfed._cli import certs, evaluate, plan, roles, site, stress, tables, train
 from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
 
@@ -18,6 +18,7 @@ app.command()(tables.init)
 app.command()(train.run)
 app.command()(tables.report)
 app.command()(tables.predict)
+app.command()(evaluate.evaluate)
 app.command()(tables.personalize)
 app.command()(tables.export)
 app.command()(stress.stress)

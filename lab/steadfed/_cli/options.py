@@ -52,6 +52,12 @@ Plugins = Annotated[
         "--plugin", metavar="MODULE:CLASS", help="A method, compressor or metric that may run here. Repeatable."
     ),
 ]
+SafetyNet = Annotated[
+    bool, typer.Option("--safety-net", help="Keep the federated model only as far as it beats training alone.")
+]
+DataChanged = Annotated[
+    bool, typer.Option("--data-changed", help="Go on although the rows differ from those that the site joined with.")
+]
 Loader = Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Your own function to read the data with.")]
 
 

@@ -1,5 +1,6 @@
 """`steadfed server`, `worker` and `adversary`: one role each, for separate machines."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 from steadfed._cli.options import (
     Assignments,
     Backbone,
+    DataChanged,
     Device,
     DeviceName,
     Keepalive,
@@ -16,6 +18,7 @@ from steadfed._cli.options import (
     Log,
     LogFormat,
     Plugins,
+    SafetyNet,
     own_code,
     plugin,
 )
@@ -97,6 +100,8 @@ def worker(
     certs: Certs = None,
     name: Annotated[str | None, typer.Option(help="Without --certs, its name. By default the data file's.")] = None,
     policy: Annotated[Path | None, typer.Option(help="What this site allows; see docs/consent.md.")] = None,
+    safety_net: SafetyNet = False,
+    data_changed: DataChanged = False,
     backbone: Backbone = None,
     loader: Loader = None,
     plugins: Plugins = None,
@@ -115,9 +120,10 @@ def worker(
     (name,) = _identities([name] if name else [], [certs] if certs else [], site_name(data))
     address, code = _address(server, "--server", secured=certs is not None or insecure), own_code(backbone, plugins)
     data, consent = _existing(data), lone_consent(state, policy, code)
+    site = Site(name, data, state, certs=certs, loader=plugin(loader, "--loader"), consent=consent)
     WorkerJob(
         server=address,
-        sites=[Site(name, data, state, certs=certs, loader=plugin(loader, "--loader"), consent=consent)],
+        sites=[replace(site, safety_net=safety_net, data_changed=data_changed)],
         code=code,
         status=Address.parse(status, "--status") if status else None,
         device=device.value,

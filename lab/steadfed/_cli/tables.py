@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from steadfed._cli.options import Backbone, Device, DeviceName, Loader, plugin
+from steadfed._cli.options import Backbone, Device, DeviceName, Loader, SafetyNet, plugin
 from steadfed_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def predict(
 
     if client_column is not None and loader is not None:
         raise InputError("--client-column is for tables, and a --loader gives no columns. Leave out one of them.")
-    load, path = partial(_load, backbone=backbone, device=device), Path(out)
+    load, path = partial(load_model, backbone=backbone, device=device), Path(out)
     with notes():
         if client_column is not None or (data.is_dir() and loader is None and table_plan(site)):
             apart = path.is_dir() or out.endswith(("/", os.sep))
@@ -119,6 +119,7 @@ def personalize(
     run: Annotated[Path, typer.Argument(metavar="RUN_DIR", help="A run's folder, or its model.safetensors.")],
     data: Annotated[Path, typer.Argument(help="The new site's rows, with their targets.")],
     out: Annotated[Path, typer.Option(help="A new folder, for `predict` and `export`.")],
+    safety_net: SafetyNet = False,
     backbone: Backbone = None,
     loader: Loader = None,
     device: Device = DeviceName.auto,
@@ -128,7 +129,8 @@ def personalize(
     from steadfed._use import predict as using
 
     with notes():
-        count = using.personalize(_load(run, backbone, device), data, out, plugin(loader, "--loader"))
+        model = load_model(run, backbone, device)
+        count = using.personalize(model, data, out, plugin(loader, "--loader"), safety_net=safety_net)
     print(f"Fitted a head on {count} rows, and saved the site's model in {out}")
 
 
@@ -140,11 +142,11 @@ def export(
     """Write backbone, head and preprocessing as one file that plain PyTorch loads."""
     from steadfed._use import export as exporting
 
-    exporting.export(_load(site, backbone, DeviceName.cpu), site, out)
+    exporting.export(load_model(site, backbone, DeviceName.cpu), site, out)
     print(f"Wrote {out}. Load it with torch.export.load(path).module()")
 
 
-def _load(folder: Path, backbone: str | None, device: DeviceName) -> "SiteModel":
+def load_model(folder: Path, backbone: str | None, device: DeviceName) -> "SiteModel":
     from steadfed_runtime.devices import choose_device
     from steadfed_runtime.plugins import search_in
     from steadfed_worker.inference.site_model import SiteModel

@@ -13,8 +13,7 @@ from torch import Tensor
 from steadfed._controls.validation import for_validation
 from steadfed._experiment.setup import Setup
 from steadfed_core.compressors import NoCompression
-from steadfed_core.heads import RidgeHead, SharedHead
-from steadfed_core.heads.ridge import fit_ridge
+from steadfed_core.heads import SharedHead
 from steadfed_core.methods import Momentum
 from steadfed_core.methods.values import Point
 from steadfed_core.models.shared import SharedModel
@@ -23,6 +22,7 @@ from steadfed_core.problems.losses import Squared
 from steadfed_core.schedules.base import When
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
+from steadfed_worker.alone.ridge import RidgePath
 from steadfed_worker.data.loading import split
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.examples import Examples
@@ -111,8 +111,9 @@ def _error(scores: Tensor, y: Tensor) -> float:
 def _ridge_path(objective: Objective, features: Callable[[Objective, Examples], Tensor]) -> Iterator[Tensor]:
     z, z_test = features(objective, objective.train), features(objective, objective.test)
     wanted, variance = _by_class(objective.plan).wanted(objective.train.y, z), float(z.var(dim=0, correction=0).mean())
+    path = RidgePath(z.double().nan_to_num(0, 0, 0), wanted.double())
     for penalty in _PENALTIES:
-        yield fit_ridge(RidgeHead(penalty=penalty * (variance or 1.0)), z, wanted)(z_test)
+        yield path.fit(penalty * (variance or 1.0) * len(z))(z_test.double())
 
 
 def _descent(objective: Objective, lr: float, steps: int) -> Iterator[Tensor]:

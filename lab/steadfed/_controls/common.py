@@ -44,7 +44,7 @@ def _train(setup: Setup, plan: Plan, lr: float, device: str) -> dict[str, float]
     changes = {
         "data": plan.data,
         "evaluate_every": old.rounds,
-        "model": old.model.model_copy(update={"head": head}),
+        "model": old.model.model_copy(update={"head": head, "safety_net": False}),
         "method": old.method.model_copy(update={"lr": lr}),
     }
     strategies = {

@@ -13,46 +13,43 @@ from steadfed_core.columns import expand
 from steadfed_core.errors import InputError
 from steadfed_core.models.custom import CustomBackbone
 from steadfed_core.models.linear import LinearMap
-from steadfed_core.scaling import input_limits
 from steadfed_runtime import storage
-from steadfed_worker.inference.site_model import MODEL, SiteModel
+from steadfed_worker.inference.scaler import Scaler
+from steadfed_worker.inference.site_model import ALONE, MODEL, SiteModel
 
 
 class _Standalone(nn.Module):
     """From raw values to class scores, or to the target in its own units."""
 
-    mean: Tensor
-    deviation: Tensor
-    limit: Tensor
     weight: Tensor
     bias: Tensor
 
     def __init__(self, model: SiteModel, head: LinearMap) -> None:
         super().__init__()
-        self.backbone, self._schema, self._problem = model.shared.backbone, model.plan.data, model.plan.problem
-        scaling, shape = self._schema.input_scaling, (-1, *[1] * (len(self._schema.input_shape) - 1))
-        for name, values in {
-            "mean": torch.tensor(scaling.mean if scaling else [0], dtype=torch.float64).view(shape),
-            "deviation": torch.tensor(scaling.deviation if scaling else [1], dtype=torch.float64).view(shape),
-            "limit": torch.tensor(input_limits(scaling), dtype=torch.float64).view(shape),
-            "weight": head.weight,
-            "bias": head.bias,
-        }.items():
-            self.register_buffer(name, values)
+        self._schema, self._problem, self._blended = model.plan.data, model.plan.problem, model.problem
+        self.backbone, self.blend = model.shared.backbone if model.is_federated else None, model.blend
+        self.scaler = Scaler(self._schema.input_scaling, len(self._schema.input_shape))
+        self.register_buffer("weight", head.weight)
+        self.register_buffer("bias", head.bias)
 
     def forward(self, raw: Tensor) -> Tensor:
-        x, scaling = raw * torch.ones_like(self.mean[:1]), self._schema.input_scaling  # to float64, whatever came
+        x = raw * torch.ones_like(self.scaler.mean[:1])  # to float64, whatever came
         if self._schema.columns is not None:
             x = expand(self._schema.kinds, x, torch)
-        x = ((x - self.mean) / self.deviation).nan_to_num(0.0)
-        x = x if scaling is None else x.clamp(-self.limit, self.limit)
+        if self.blend is None:
+            return self._federated(x)
+        alone = self.blend.alone(x)
+        return self._blended.estimates(alone if self.backbone is None else self.blend(self._federated(x), alone))
+
+    def _federated(self, unscaled: Tensor) -> Tensor:
+        assert self.backbone is not None
+        x = self.scaler(unscaled)
         x = x if isinstance(self.backbone, CustomBackbone) else x.float()
-        scores = torch.addmm(self.bias, self.backbone(x), self.weight)
-        return self._problem.estimates(scores)
+        return self._problem.estimates(torch.addmm(self.bias, self.backbone(x), self.weight))
 
 
 def export(model: SiteModel, folder: Path, out: Path) -> None:
-    check_output(out, folder / MODEL)
+    check_output(out, folder / MODEL, folder / ALONE)
     schema, module = model.plan.data, _Standalone(model, head_of(model, folder)).eval()
     for parameter in module.parameters():
         parameter.data = parameter.data.clone()  # they are views of one vector, which the format cannot say

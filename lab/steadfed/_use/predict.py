@@ -5,23 +5,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from steadfed._use.outputs import check_output, write_csv
 from steadfed_core.errors import InputError
 from steadfed_core.models.linear import LinearMap
-from steadfed_core.scaling import scaled_inputs
 from steadfed_core.settings.plugin import Plugin
 from steadfed_runtime import events
 from steadfed_server.store.run_folder import claim
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.loading import open_source, read_site
 from steadfed_worker.data.rows import inputs
-from steadfed_worker.inference.site_model import MODEL, SiteModel
+from steadfed_worker.diagnostics.compute import diagnose
+from steadfed_worker.diagnostics.judging import judge
+from steadfed_worker.inference.newcomer import join_late
+from steadfed_worker.inference.site_model import ALONE, MODEL, SiteModel
 from steadfed_worker.inference.typical_site import borrow_buffers
-from steadfed_worker.learning.examples import Examples
-from steadfed_worker.learning.objective import Objective, Private
 
 
 def head_of(model: SiteModel, folder: Path) -> LinearMap:
@@ -44,18 +43,18 @@ def head_of(model: SiteModel, folder: Path) -> LinearMap:
     return LinearMap.copy_of(model.shared.common)
 
 
+def with_head(model: SiteModel, folder: Path) -> SiteModel:
+    return replace(model, head=head_of(model, folder))
+
+
 def answer(model: SiteModel, folder: Path, unscaled: NDArray[Any]) -> list[list[Any]]:
     """A header, and a line for each example."""
-    head, shared = head_of(model, folder), model.shared
-    x = torch.tensor(scaled_inputs(unscaled, model.plan.data.input_scaling), device=shared.device)
-    with torch.no_grad():
-        scores = torch.cat([head(shared.features(piece.x)) for piece in Examples(x, x).pieces()]).cpu()
-    return model.plan.problem.table(scores)
+    return model.problem.table(with_head(model, folder).scores(unscaled).cpu())
 
 
 def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugin | None) -> int:
     """Writes one line for each example, and returns their count."""
-    check_output(out, data, folder / MODEL)
+    check_output(out, data, folder / MODEL, folder / ALONE)
     head_of(model, folder)  # refuses before the data is read
     source = open_source(data, model.plan.data, loader, with_labels=False)
     x = inputs(source, model.plan.data)
@@ -65,13 +64,14 @@ def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugi
     return len(x)
 
 
-def personalize(model: SiteModel, data: Path, out: Path, loader: Plugin | None) -> int:
-    """Fits a head on all rows of `data`, and returns their count. A shared head is adapted as `shrink` would."""
-    plan, shared = model.plan, model.shared
-    plan = plan.model_copy(update={"model": plan.model.model_copy(update={"head": plan.model.head.for_newcomer()})})
-    rows = Examples.of(read_site(data, plan.data, loader), plan.problem, shared.device)
-    objective = Objective(plan, shared, rows, Examples(rows.x[:0], rows.y[:0]))
-    fitted = objective.fit(shared.x.clone(), Private(), np.random.default_rng(0))
+def personalize(model: SiteModel, data: Path, out: Path, loader: Plugin | None, *, safety_net: bool = False) -> int:
+    """Fits a head on all rows of `data`, and returns their count."""
+    rows = read_site(data, model.plan.data, loader)
+    kept, alone = join_late(model, rows, safety_net=safety_net)
     claim(out, resumable=False)
-    replace(model, plan=fitted.plan, head=fitted.head).save(out)
+    kept.save(out)
+    alone.save(out, ALONE)
+    none = rows.take(np.arange(0))
+    verdict = judge(kept.plan.measured, none, rows.y, kept, None, None)
+    verdict.save(out, out.resolve().name, kept.plan, diagnose(kept, rows.y, none), durable=True)
     return len(rows)

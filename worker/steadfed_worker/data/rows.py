@@ -157,7 +157,11 @@ def _encode_arrays(source: Arrays, schema: Schema) -> Rows:
     return Rows(x, y, None if split is None else split.astype(bool))
 
 
+def held_count(count: int, fraction: float) -> int:
+    """Any fraction above 0 holds out a row, provided that another is left."""
+    return min(count - 1, max(1, round(fraction * count))) if fraction else 0
+
+
 def hold_out(count: int, fraction: float, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Which rows train. Any fraction above 0 holds out a row, provided that another is left."""
-    held = min(count - 1, max(1, round(fraction * count))) if fraction else 0
-    return rng.permutation(count) >= held
+    """Which rows train."""
+    return rng.permutation(count) >= held_count(count, fraction)

@@ -6,20 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadfed_core.metrics.base import Predictions
-from steadfed_core.models.linear import LinearMap
+from steadfed_worker.data.rows import Rows
 from steadfed_worker.diagnostics.importance import importance
+from steadfed_worker.diagnostics.judging import predictions
 from steadfed_worker.diagnostics.record import Diagnostics
-from steadfed_worker.learning.objective import Objective
+from steadfed_worker.inference.site_model import SiteModel
 
 # Where bands of probability meet. They are the same at every site, and narrow at the ends, where rare classes live.
 _BAND_EDGES = (0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997)
 _MOST_PAIRS = 2000
 
 
-def diagnose(objective: Objective, head: LinearMap, labels: NDArray[Any], tested: Predictions | None) -> Diagnostics:
-    """`labels` are those of the training rows. `tested` is for the test rows, if there are any."""
-    found: dict[str, Any] = {"train_rows": len(labels), "test_rows": len(objective.test)}
-    found["constant"] = objective.problem.constant(labels, labels[:1]).answers.item()
+def diagnose(model: SiteModel, labels: NDArray[Any], test: Rows) -> Diagnostics:
+    """`labels` are those of the training rows."""
+    found: dict[str, Any] = {"train_rows": len(labels), "test_rows": len(test)}
+    found["constant"] = model.problem.constant(labels, labels[:1]).answers.item()
+    tested = predictions(model, test)
     if tested is not None and np.isfinite(tested.scores).all() and np.isfinite(tested.answers).all():
         rng = np.random.default_rng(0)
         if tested.scores.size:
@@ -27,7 +29,7 @@ def diagnose(objective: Objective, head: LinearMap, labels: NDArray[Any], tested
         else:
             rows = rng.permutation(len(tested.truth))[:_MOST_PAIRS]
             found["pairs"] = np.stack([tested.answers[rows], tested.truth[rows]], axis=1).tolist()
-        found["importance"] = importance(objective, head, tested.truth, rng)
+        found["importance"] = importance(model, test, rng)
     return Diagnostics(**found)
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from steadfed_core import scaling
 from steadfed_core.errors import ProtocolError
 from steadfed_core.methods.values import Point
@@ -12,13 +10,11 @@ from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task, split_payload
 from steadfed_runtime.wire.kinds import ROUND_KINDS
-from steadfed_worker.diagnostics.compute import diagnose
-from steadfed_worker.inference.site_model import SiteModel
+from steadfed_worker.learning.evaluation import Evaluation
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Fitted, Objective
 from steadfed_worker.learning.replica import Replica
 from steadfed_worker.learning.resources import SharedResources, Split
-from steadfed_worker.learning.scoring import measure
 from steadfed_worker.learning.site_folder import SiteFolder
 from steadfed_worker.learning.update import Memory, Update, compute
 from steadfed_worker.site import Site
@@ -39,8 +35,9 @@ class Client:
         self._folder = SiteFolder(site, plan, device)
         if rows is None:
             assert site.data is not None
-            rows = resources.rows(site.data, site.loader, self._folder.secret)
-        self._rows = rows
+            rows = resources.rows(site.data, site.loader, self._folder.split)
+        self._evaluation = Evaluation(self._folder, resources, rows, insists=site.safety_net)
+        self._rows = self._evaluation.rows
         self._replica = Replica(plan, resources.shared.d, device, resources.latest)
         self.objective: Objective | None = None  # once the scaling is known
         if not plan.data.awaits_scaling:
@@ -105,22 +102,5 @@ class Client:
             start = self._folder.recall(task.last_accepted).private
             return objective.fit(point.x, start, generator(self._folder.secret, "refit", task.round))
 
-        fitted = fit(objective := self._objective_in(task.round))
-        score = self._score(task, objective, fitted)
-        if task.kind == pb.FINAL and np.isfinite(fitted.train_loss):
-            # In a run of one round the last is also the scored one, and test rows join only now.
-            final = fitted if (whole := self._objective_in(task.round + 1)) is objective else fit(whole)
-            self._folder.save_model(SiteModel(final.plan, objective.shared, final.head))
+        score = self._evaluation.score(task, self._objective_in(task.round), self._objective_in(task.round + 1), fit)
         return Reply(pb.Reply(round=task.round, kind=task.kind, score=score))
-
-    def _score(self, task: pb.Task, objective: Objective, fitted: Fitted) -> pb.Score:
-        (train, test), problem, metrics = self._rows, fitted.plan.problem, self.plan.measured
-        held_out, after = objective.test, self.plan.test_rows_join_after
-        tested = problem.predictions(fitted.head(objective.features(held_out)), test.y) if len(held_out) else None
-        if task.kind == pb.FINAL if after is None else task.round == after:  # the last time that they are held out
-            self._folder.save_diagnostics(lambda: diagnose(objective, fitted.head, train.y, tested))
-        if tested is None:
-            return pb.Score(train_loss=fitted.train_loss)
-        found, constant = measure(metrics, tested), measure(metrics, problem.constant(train.y, test.y))
-        headline = found.pop(metrics[0].name, None)
-        return pb.Score(metric=headline, train_loss=fitted.train_loss, others=found, constant=constant)

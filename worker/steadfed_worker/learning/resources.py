@@ -1,7 +1,7 @@
 """What the clients of one process share: the plan, one model, and files that several of them read."""
 
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Callable, Collection
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import torch
@@ -13,7 +13,7 @@ from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime.documents import Document
-from steadfed_worker.data.loading import read_site, split
+from steadfed_worker.data.loading import read_site
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.replica import Latest
@@ -60,11 +60,17 @@ def build_shared_model(plan: Plan, device: torch.device) -> SharedModel:
     return shared
 
 
+def untrained_backbone(plan: Plan, shared: SharedModel) -> SharedModel | None:
+    """A second copy of it as it was built, if it is the site's own code."""
+    return None if shared.custom is None else build_shared_model(plan, shared.device)
+
+
 class SharedResources:
     def __init__(self, plan: Plan, device: torch.device, code: OwnCode = _NO_CODE) -> None:
         self.plan, self.device = with_own_backbone(with_plugins(plan, code.plugins), code.backbone), device
         self.shared = build_shared_model(self.plan, device)
         self.latest = Latest()
+        self.untrained = cache(partial(untrained_backbone, self.plan, self.shared))
         self._read: dict[Path, Split] = {}
         self._examples: dict[int, tuple[Split, Schema, tuple[Examples, Examples]]] = {}
 
@@ -72,11 +78,11 @@ class SharedResources:
     def initial_x(self) -> Tensor:
         return build_shared_model(self.plan, self.device).x
 
-    def rows(self, path: Path, loader: Plugin | None, secret: bytes) -> Split:
+    def rows(self, path: Path, loader: Plugin | None, split: Callable[[Rows, Schema], Split]) -> Split:
         if path in self._read:
             return self._read[path]
         rows = read_site(path, self.plan.data, loader)
-        parts = split(rows, self.plan.data, secret)
+        parts = split(rows, self.plan.data)
         if rows.is_train is not None:  # then the split is the same for every client
             self._read[path] = parts
         return parts
