@@ -1,0 +1,73 @@
+"""What a stress cell and a run cost, beside a script that does the same experiment with hand-batched tensors.
+
+`python benchmarks/laboratory.py YARDSTICK --data FOLDER`. The yardstick is not part of the project. It is called as
+`python YARDSTICK plain ATTACK ATTACKERS`, and trains the model of writers-sparse.yaml for as many rounds.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from common import row, table
+from experiments import IPM, reference_file
+from steadfed._run import load_setup
+from steadfed._stress import grid
+from steadfed._trials import Trial
+
+ATTACKERS = 10  # a fifth of the roster, as in the file
+_CELL = "import sys; from steadfed._trials.execute import execute; print(execute(sys.argv[1]))"
+
+
+def cpu_seconds(*arguments: object) -> tuple[float, str]:
+    """Of a whole Python process, user and system; and what it printed."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
+
+
+def cell(data: Path, attack: object) -> float:
+    setup = load_setup(*reference_file("writers-sparse", data))
+    attacked = grid.build(setup, grid.Choices([attack], ["all"], [grid.AS_IN_FILE], [0.2], [0]))[-1]
+    seconds, outcome = cpu_seconds(
+        "-c", _CELL, Trial(label="", experiment=attacked.experiment, device="cpu").model_dump_json()
+    )
+    if json.loads(outcome).get("mean") is None:
+        raise RuntimeError(f"the cell did not finish: {outcome}")
+    return seconds
+
+
+def run(data: Path) -> float:
+    file, paths = reference_file("writers-sparse", data)
+    options = ["--transport", "inprocess", "--device", "cpu", *(f"--set={key}={path}" for key, path in paths.items())]
+    with tempfile.TemporaryDirectory() as out:
+        return cpu_seconds("-m", "steadfed", "run", file, "--out", out, *options)[0]
+
+
+def main(yardstick: Path, data: Path, repeats: int) -> None:
+    cases = {
+        "a cell under `ipm`": ("ipm", lambda: cell(data, IPM)),
+        "a cell under `adaptive_ipm`": ("adaptive_ipm", lambda: cell(data, "adaptive_ipm")),
+        "with `search: coarse`": ("adaptive_ipm", lambda: cell(data, {"kind": "adaptive_ipm", "search": "coarse"})),
+        "`run --transport inprocess`": ("ipm", lambda: run(data)),
+    }
+    table(f"CPU seconds of whole processes, in turns; medians of {repeats}", ["", "steadfed", "yardstick", "ratio"])
+    for name, (attack, ours) in cases.items():
+        pairs = [(ours(), cpu_seconds(yardstick, "plain", attack, ATTACKERS)[0]) for _ in range(repeats)]
+        own, theirs = map(statistics.median, zip(*pairs, strict=True))
+        row(name, f"{own:.1f}", f"{theirs:.1f}", f"{own / theirs:.1f}×")
+    print(f"\nOf each, importing torch takes {cpu_seconds('-c', 'import torch')[0]:.1f} s.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("yardstick", type=Path)
+    parser.add_argument("--data", type=Path, required=True, help="the folder with mnist.npz")
+    parser.add_argument("--repeats", type=int, default=3)
+    given = parser.parse_args()
+    main(given.yardstick, given.data.resolve(), given.repeats)
