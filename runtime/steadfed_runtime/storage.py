@@ -38,7 +38,9 @@ def _replacing(path: Path, *, durable: bool, private: bool) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
-            partial.touch(0o600)
+            # Only if it must be: ext4 starts to flush a file that overwrites another, and deleting it then waits.
+            if private:
+                partial.touch(0o600)
             yield partial
             partial.chmod(0o600 if private else 0o644)
             if durable:

@@ -16,6 +16,7 @@ from steadfed_core.errors import DivergedError, InputError, NothingTrainedError,
 from steadfed_runtime import events
 from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, read_log
 
+_NOT_ABOUT_ROWS = ("byzantine", "cohort", "compression", "defence", "method")
 _last: dict[str, Setup] = {}  # this process's latest setup, by what decides its rows
 
 
@@ -37,7 +38,7 @@ def execute(text: str) -> str:
 def _setup(trial: Trial) -> Setup:
     """The trials of a seed come one after another, so the data is read and dealt out once for them."""
     experiment, document = read_experiment(trial.experiment, {}, trial.import_paths)
-    key = json.dumps([trial.experiment.get(key) for key in ("data", "seed", "model")])
+    key = json.dumps([trial.experiment | dict.fromkeys(_NOT_ABOUT_ROWS), trial.import_paths], default=str)
     like = _last.pop(key, None)
     _last.clear()
     with document.locating():
