@@ -56,9 +56,19 @@ class Reputation:
         return Reputation(list(names), lengths, memories, suspects, rounds=self.rounds)
 
     def after_round(
-        self, names: Sequence[str], rows: Tensor, *, full: bool, rng: np.random.Generator, stretch: float = 1.0
+        self,
+        names: Sequence[str],
+        rows: Tensor,
+        *,
+        full: bool,
+        rng: np.random.Generator,
+        stretch: float = 1.0,
+        judge_now: bool = False,
     ) -> "Reputation":
-        """`rows` are the replies of `names`. Times `stretch`, they are as long as a usual round's."""
+        """`rows` are the replies of `names`. Times `stretch`, they are as long as a usual round's.
+
+        Usual rounds are judged only now and then; an attacker that tries out a reply asks to `judge_now`.
+        """
         members, norms = np.array([self._places[name] for name in names]), row_norms(rows)
         heard, lengths = norms.cpu().numpy(), self.lengths.copy()
         if not full or not self.rounds:
@@ -70,7 +80,7 @@ class Reputation:
             for key in (["full"] if full else ["long", "short"])
         }
         rounds, suspects, found, pull = self.rounds + (not full), self.suspects, dict[str, float](), self.pull
-        if full or rounds % _JUDGED_EVERY == 0:
+        if full or judge_now or rounds % _JUDGED_EVERY == 0:
             verdicts = [judge(memory) for memory in renewed.values()]
             evidence, pull = np.max([each.evidence for each in verdicts], axis=0), max(each.pull for each in verdicts)
             found = {self.names[place]: float(evidence[place]) for place in np.flatnonzero(evidence)}
