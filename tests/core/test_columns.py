@@ -122,7 +122,7 @@ TAILS = {
 def test_heavy_tails_are_found_in_any_unit_and_one_site_cannot_flip_them(name, unit):
     values, heavy = TAILS[name]
     honest = [NumberSummary.of(part * unit) for part in np.split(values, 3)]
-    lie = NumberSummary(log_above=1e30, kurtosis=0 if heavy else 1e9, log_kurtosis=3)
+    lie = NumberSummary(log_above=1e30, is_heavy=not heavy)
     chosen = Number.chosen([*honest, lie], missing=False).log_above
     assert chosen in [site.log_above for site in honest] if heavy else chosen is None
 

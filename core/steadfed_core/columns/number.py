@@ -26,11 +26,10 @@ def standard_moment(values: NDArray[np.float64], power: int) -> float:
 
 
 class NumberSummary(Section):
-    """How heavy the tails of one site's values are, as they are and on a logarithmic scale."""
+    """Whether one site's values have heavy tails, which a logarithmic scale would tame."""
 
     log_above: float = Field(ge=1e-100, le=1e30)  # of a few, the one that leaves the tails nearest to normal
-    kurtosis: float = Field(ge=0)
-    log_kurtosis: float = Field(ge=0)
+    is_heavy: bool
 
     @classmethod
     def of(cls, values: NDArray[np.float64]) -> Self | None:
@@ -41,11 +40,8 @@ class NumberSummary(Section):
         knees = [max(1e-100, float(f"{size:.2g}")) for size in np.quantile(np.abs(values[values != 0]), _KNEES)]
         after = {knee: standard_moment(np.asinh(values / knee), 4) for knee in knees}
         best = min(after, key=lambda knee: abs(after[knee] - 3))
-        return cls(log_above=best, kurtosis=standard_moment(values, 4), log_kurtosis=after[best])
-
-    @property
-    def is_heavy(self) -> bool:
-        return self.kurtosis > _HEAVY_KURTOSIS and self.log_kurtosis < _WORTHWHILE * self.kurtosis
+        kurtosis = standard_moment(values, 4)
+        return cls(log_above=best, is_heavy=kurtosis > _HEAVY_KURTOSIS and after[best] < _WORTHWHILE * kurtosis)
 
 
 class Number(Column):

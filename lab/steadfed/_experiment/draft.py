@@ -2,21 +2,26 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from steadfed._experiment.draft_columns import draft_columns
-from steadfed._experiment.draft_learning import draft_learning
+from steadfed._experiment.draft_columns import ColumnsDraft, draft_columns
+from steadfed._experiment.draft_learning import LearningDraft, draft_learning
 from steadfed._experiment.levels import has_codes, mixes_in_words
-from steadfed._experiment.notation import notation_line, settle
+from steadfed._experiment.notation import for_schema, settle
 from steadfed._experiment.schemas import infer_schema, spellings
-from steadfed._experiment.settings import TableFiles
+from steadfed._experiment.settings import TableFiles, read_experiment
+from steadfed._experiment.setup import federation_of
 from steadfed._experiment.site_tables import SiteTables
-from steadfed._experiment.sources import list_files
+from steadfed._experiment.sites import client_names
+from steadfed._experiment.sources import as_settled, list_files
 from steadfed._experiment.yaml_text import flow, quoted
 from steadfed_core.columns.base import DateOrder
 from steadfed_core.errors import InputError
+from steadfed_core.settings.federation import Federation
+from steadfed_core.settings.notation import Notation
+from steadfed_core.settings.schema import Schema, TaskName
 from steadfed_runtime import events
 from steadfed_runtime.documents import Document, parse_yaml
 from steadfed_worker.data.header import value_of
@@ -27,7 +32,7 @@ from steadfed_worker.data.table_formats import read_table
 _MOST_NUMERIC_CLASSES = 10
 
 _START = """\
-# Train with `steadfed run` on this file. docs/settings.md explains every key.
+# {use}. docs/settings.md explains every key.
 seed: 0
 rounds: {rounds}
 controls: false  # true also trains each site alone, one common model, and an untrained backbone
@@ -35,8 +40,7 @@ data:
 """
 _DATA = """\
   kind: table
-  path: {path}
-  partition: {partition}
+{source}\
   test_fraction: 0.2
   task: {task}
   target: {target}
@@ -44,6 +48,44 @@ _DATA = """\
 {notation}\
 {columns}\
 """
+
+
+@dataclass(frozen=True)
+class DataDraft:
+    """The file's `data` block. `source` is its lines that say where the rows are, which a hub's file lacks."""
+
+    target: str
+    classes: Any  # None for regression
+    notation: Notation | None
+    columns: ColumnsDraft
+    source: str = ""
+
+    def text(self) -> str:
+        hint = "  # how the files write their numbers"
+        return _DATA.format(
+            source=self.source,
+            task="regression" if self.classes is None else "classification",
+            target=quoted(self.target),
+            classes="" if self.classes is None else _classes_line(self.classes),
+            notation="" if self.notation is None else f"  notation: {flow(self.notation.plain())}{hint}\n",
+            columns=self.columns.text(),
+        )
+
+    def schema(self) -> Schema:
+        task: TaskName = "regression" if self.classes is None else "classification"
+        values = {"task": task, "target": self.target, "classes": self.classes, "notation": self.notation}
+        scale = {"target_min": self.columns.target_min, "target_power": self.columns.target_power}
+        return Document("the data", values | scale | {"columns": self.columns.columns}).validate(Schema)
+
+    def with_rare_class_second(self, learning: LearningDraft) -> "DataDraft":
+        """Of two classes, recall, precision and the threshold are the second's."""
+        if learning.rare_class != 0 or len(classes := self.classes) != 2:
+            return self
+        return replace(self, classes=classes[::-1] if isinstance(classes, list) else dict(reversed(classes.items())))
+
+
+def file_text(data: DataDraft, learning: LearningDraft, use: str) -> str:
+    return _START.format(use=use, rounds=learning.rounds) + data.text() + learning.text()
 
 
 def draft(
@@ -56,6 +98,19 @@ def draft(
     date_order: DateOrder | None = None,
 ) -> str:
     """The file's text. Its data path is relative to `out`."""
+    return draft_federation(data, target, client_column, task, classes, out, date_order)[0]
+
+
+def draft_federation(
+    data: Path,
+    target: str,
+    client_column: str | None,
+    task: str | None,
+    classes: Any,
+    out: Path,
+    date_order: DateOrder | None = None,
+) -> tuple[str, Federation]:
+    """The file's text, and the federation that it stands for. The tables are read and encoded once."""
     if not data.exists():
         raise InputError(f"{data} does not exist. Check the path.")
     if client_column is None and not data.is_dir():
@@ -63,34 +118,34 @@ def draft(
             f"{data} is one table, so say whose rows are whose with --client-column, "
             "or pass a folder with one table for each site."
         )
-    tables = settle([read_table(path, target) for path in list_files(data, "table", "DATA")], None, None, eager=True)
-    task = task or ("classification" if classes else _guess_task(tables, target))
-    tables = [labelled(table, target, regression=task == "regression") for table in tables]
-    sites = len(tables) if client_column is None else len(spellings(tables, client_column))
-    columns = draft_columns(tables, target, client_column, date_order, regression=task == "regression")
-    if task == "classification":
-        classes = classes or list(spellings(tables, target).values())
-    data_block = partial(
-        _DATA.format,
-        path=quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix()),
-        partition="{kind: file}" if client_column is None else f"{{kind: column, column: {quoted(client_column)}}}",
-        task=task,
-        target=quoted(target),
-        notation=notation_line(tables, columns.columns, target if task == "regression" else None),
-        columns=columns.text(),
+    read = [read_table(path, target) for path in list_files(data, "table", "DATA")]
+    tables = settle(read, None, None, eager=True)
+    task = task or ("classification" if classes else guess_task(tables, target))
+    regression = task == "regression"
+    tables = [labelled(table, target, regression=regression) for table in tables]
+    count = len(tables) if client_column is None else len(spellings(tables, client_column))
+    columns = draft_columns(tables, target, client_column, date_order, regression=regression)
+    path = quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix())
+    partition = "{kind: file}" if client_column is None else f"{{kind: column, column: {quoted(client_column)}}}"
+    block = DataDraft(
+        target,
+        None if regression else classes or list(spellings(tables, target).values()),
+        for_schema(tables, columns.columns, target if regression else None),
+        columns,
+        f"  path: {path}\n  partition: {partition}\n",
     )
-    block = data_block(classes=_classes_line(classes) if task == "classification" else "")
-    settings = Document("the data", parse_yaml(block, "the data")).validate(TableFiles)
     with events.muted():
-        learning = draft_learning(SiteTables(tables, client_column), sites, infer_schema(settings, tables))
-    if learning.rare_class == 0 and len(classes) == 2:  # recall, precision and the threshold are the second's
-        block = data_block(
-            classes=_classes_line(classes[::-1] if isinstance(classes, list) else dict(reversed(classes.items())))
-        )
-    return _START.format(rounds=learning.rounds) + block + learning.text()
+        settings = Document("the data", parse_yaml(block.text(), "the data")).validate(TableFiles)
+        tables = as_settled(settings, read)  # as a run will have them
+        learning = draft_learning(SiteTables(tables, client_column), count, infer_schema(settings, tables))
+        text = file_text(block.with_rare_class_second(learning), learning, "Train with `steadfed run` on this file")
+        experiment, document = read_experiment(parse_yaml(text, str(out)), {"data.path": data})
+        with document.locating():
+            roster = {"default": client_names(experiment.data, tables)}
+            return text, federation_of(experiment, roster, infer_schema(experiment.data, tables))
 
 
-def _guess_task(tables: Sequence[Table], target: str) -> str:
+def guess_task(tables: Sequence[Table], target: str) -> str:
     numbers, texts = map(sum, zip(*(table.count_kinds(target) for table in tables), strict=True))
     values = {value for label in spellings(tables, target) if (value := value_of(label)) is not None}
     few = len(values) <= 2 or (len(values) <= _MOST_NUMERIC_CLASSES and all(value.is_integer() for value in values))

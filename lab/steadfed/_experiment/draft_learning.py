@@ -4,7 +4,9 @@ docs/your-data.md gives the reason for each choice.
 """
 
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,8 @@ from steadfed_core.settings.schema import Schema
 from steadfed_worker.data.rows import Rows, encode
 from steadfed_worker.data.summaries import Sites
 from steadfed_worker.data.table import Table
+
+Figures = tuple[float | None, NDArray[np.float64]]  # a site's, as `fit_figures` gives them
 
 _LARGEST_COHORT = 200
 _FILTERED = range(20, 65)  # cohorts in which `caf` can spare the replies that it drops, and is still quick
@@ -58,6 +62,14 @@ class LearningDraft:
     inputs: int
     unexplained: float
     shares: list[float] | None
+
+    @classmethod
+    def of(cls, sites: int, rows: int, schema: Schema, figures: Iterable[Figures]) -> Self:
+        """The median site's figures count."""
+        errors, shares = zip(*figures, strict=True)
+        unexplained = statistics.median([error for error in errors if error is not None] or [1.0])
+        typical = None if schema.classes is None else np.median(shares, axis=0).tolist()
+        return cls(sites, rows, schema.input_shape[0], unexplained, typical)
 
     @property
     def cohort(self) -> int:
@@ -125,22 +137,20 @@ class LearningDraft:
 
 
 def draft_learning(sites: SiteTables, count: int, schema: Schema) -> LearningDraft:
-    """Each of the `count` sites gives a few figures of its own rows, and the median site's count."""
+    """Each of the `count` sites gives a few figures of its own rows."""
 
-    def figures(table: Table, parts: Sites) -> list[tuple[float | None, NDArray[np.float64]]]:
+    def figures(table: Table, parts: Sites) -> list[Figures]:
         encoded, rng = encode(table, schema), np.random.default_rng(0)
-        return [_figures(encoded.take(rng.permutation(part)[:_ROWS_FITTED]), schema) for part in parts]
+        return [fit_figures(encoded, part, schema, rng) for part in parts]
 
-    errors, shares = zip(*sites.ask(figures).values(), strict=True)
-    unexplained = statistics.median([error for error in errors if error is not None] or [1.0])
-    typical = None if schema.classes is None else np.median(shares, axis=0).tolist()
-    return LearningDraft(count, sum(map(len, sites.tables)), schema.input_shape[0], unexplained, typical)
+    return LearningDraft.of(count, sum(map(len, sites.tables)), schema, sites.ask(figures).values())
 
 
-def _figures(rows: Rows, schema: Schema) -> tuple[float | None, NDArray[np.float64]]:
+def fit_figures(encoded: Rows, part: NDArray[np.intp], schema: Schema, rng: np.random.Generator) -> Figures:
     """Ridge regression's leave-one-out error over the targets' variance, if the rows can tell; and their means."""
     from sklearn.linear_model import RidgeCV
 
+    rows = encoded.take(rng.permutation(part)[:_ROWS_FITTED])
     if schema.classes is None:
         wanted = scaling.scaled_target(rows.y, schema).astype(np.float64)[:, None]
     else:

@@ -18,13 +18,21 @@ _SUBJECT = re.compile(
 )
 
 
+def words_of(name: str) -> str:
+    return cells.fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+
+
+def is_named_as_identifier(name: str) -> bool:
+    words = words_of(name)
+    return bool(_CLEARLY.search(words) or (_PERHAPS.search(words) and _SUBJECT.search(words)))
+
+
 def is_identifier(tables: Sequence[Table], name: str, *, numeric: bool) -> bool:
     """Nearly every row has its own value; and for numbers, they are whole, and count up or are named so."""
     rows = sum(map(len, tables))
     distinct = sum(len(set(table.column(name))) for table in tables)
-    words = cells.fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    hinted = bool(_PERHAPS.search(words))
-    named = bool(_CLEARLY.search(words) or (hinted and (_SUBJECT.search(words) or not numeric)))
+    hinted = bool(_PERHAPS.search(words_of(name)))
+    named = is_named_as_identifier(name) or (hinted and not numeric)
     if rows < 10 or distinct < (0.5 if named else 0.95) * rows:
         return False
     if not numeric:

@@ -1,6 +1,7 @@
 """Whether a column's being missing says something about the target."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +13,14 @@ from steadfed_worker.data.table import Table
 _DEVIATIONS = 5.0  # above what chance gives
 
 
-def tells_of_target(sites: SiteTables, name: str, target: str, *, regression: bool) -> bool:
-    """Judged within each site, since a column that one site never fills in only says which site a row is from."""
+def tells_of_target(tests: Iterable[tuple[float, int]]) -> bool:
+    tests = list(tests)
+    statistic, freedom = sum(test[0] for test in tests), sum(test[1] for test in tests)
+    return bool(statistic > freedom + _DEVIATIONS * math.sqrt(2 * freedom))
+
+
+def tests_by_site(sites: SiteTables, name: str, target: str, *, regression: bool) -> list[tuple[float, int]]:
+    """Within each site, since a column that one site never fills in only says which site a row is from."""
 
     def tests(table: Table, parts: Sites) -> list[tuple[float, int]]:
         missing = np.isnan(table.numbers(name))
@@ -22,8 +29,7 @@ def tells_of_target(sites: SiteTables, name: str, target: str, *, regression: bo
         labels = np.array(table.labels(target), dtype=str)
         return [_chi_squared(missing[part], labels[part]) for part in parts]
 
-    statistic, freedom = map(sum, zip(*sites.ask(tests).values(), strict=True))
-    return bool(statistic > freedom + _DEVIATIONS * math.sqrt(2 * freedom))
+    return list(sites.ask(tests).values())
 
 
 def _terciles(values: NDArray[np.float64]) -> NDArray[np.intp]:

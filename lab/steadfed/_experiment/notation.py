@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from steadfed._experiment.yaml_text import flow
 from steadfed_core.settings.notation import Notation
 from steadfed_worker.data import cells
 from steadfed_worker.data.decimal_marks import Evidence, common_mark
@@ -50,12 +49,6 @@ def for_schema(tables: Sequence[Table], columns: Mapping[str, object], numeric_t
     units = {name: unit for name in number_columns(columns, numeric_target) if (unit := tables[0].unit(name))}
     notation = tables[0].notation.model_copy(update={"units": units})
     return notation if notation.plain() else None
-
-
-def notation_line(tables: Sequence[Table], columns: Mapping[str, object], numeric_target: str | None) -> str:
-    """For the `data` block of the file that `init` writes."""
-    notation = for_schema(tables, columns, numeric_target)
-    return "" if notation is None else f"  notation: {flow(notation.plain())}  # how the files write their numbers\n"
 
 
 def _unit(tables: Sequence[Table], name: str, *, sure: bool, eager: bool) -> str:

@@ -18,6 +18,7 @@ from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation, Training
 from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.schema import Schema
 from steadfed_runtime import storage
 from steadfed_worker.data import cells
 from steadfed_worker.data.arrays import as_stored
@@ -115,11 +116,16 @@ def prepare(experiment: Experiment, like: Setup | None = None) -> Setup:
             roster.setdefault(block.group, []).append(name)
             rows[name] = rows[honest[next(victims)]]
             strategies[name] = Strategy(attack=block.attack, knowledge=block.knowledge, summary=block.summary)
+    federation = fitted_to_plugins(federation_of(experiment, roster, schema), experiment.plugins)
+    return Setup(experiment, federation, rows, strategies, _links(experiment, honest, list(strategies)))
+
+
+def federation_of(experiment: Training, roster: dict[str, list[str]], schema: Schema) -> Federation:
+    """Raises SettingError if it is unsound."""
     shared = {key: getattr(experiment, key) for key in Training.model_fields}
     federation = Federation.model_validate(shared | {"roster": roster, "schema": schema})
     soundness.check(federation)
-    federation = fitted_to_plugins(federation, experiment.plugins)
-    return Setup(experiment, federation, rows, strategies, _links(experiment, honest, list(strategies)))
+    return federation
 
 
 def _links(experiment: Experiment, honest: list[str], attackers: list[str]) -> dict[str, LinkProfile]:

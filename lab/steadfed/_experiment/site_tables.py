@@ -17,7 +17,7 @@ class SiteTables:
     """Each table is one site, unless `client_column` says whose each row is."""
 
     def __init__(self, tables: Sequence[Table], client_column: str | None) -> None:
-        self.tables = tables
+        self.tables, self.client_column = tables, client_column
         self._sites = [_sites_of(table, client_column) for table in tables]
 
     def ask(self, summarise: Callable[[Table, Sites], Sequence[T]]) -> dict[str, T]:

@@ -54,6 +54,12 @@ def load_sites(data: Data, secret: bytes) -> tuple[Schema, dict[str, Rows]]:
     return schema, sites
 
 
+def client_names(data: Data, sources: Sequence[Source]) -> list[str]:
+    """Under a partition by file or by column, which needs no encoded rows."""
+    everyone = np.ones(sum(map(len, sources)), dtype=bool)
+    return list(_partition(data, sources, Rows(everyone, everyone, everyone), np.random.default_rng(0)))
+
+
 def numbered(count: int, first: int = 0) -> list[str]:
     return [f"client-{number:02}" for number in range(first, first + count)]
 

@@ -41,10 +41,14 @@ def read_sources(data: Data) -> tuple[list[Source], list[Source]]:
 
 
 def _read_tables(data: TableFiles, paths: list[Path]) -> list[Table]:
-    regression = data.task == "regression"
     wanted = Wanted(data.target, list(data.columns or ()), data.notation.header if data.notation else None)
+    return as_settled(data, [tables.read_table(path, wanted) for path in paths])
+
+
+def as_settled(data: TableFiles, found: list[Table]) -> list[Table]:
+    """Tables as they were read, under the experiment's notation and without rows that lack a target."""
+    regression = data.task == "regression"
     numeric = tables.number_columns(data.columns, data.target if regression else None) if data.columns else None
-    found = [tables.read_table(path, wanted) for path in paths]
     settled = settle(found, data.notation, numeric)
     return [labelled(table, data.target, regression=regression) for table in settled]
 

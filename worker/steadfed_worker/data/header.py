@@ -1,5 +1,7 @@
 """Finds a table's header among its first rows."""
 
+import re
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -24,6 +26,7 @@ class Wanted:
     others: Sequence[str] = ()  # further columns that it should have
     header: Sequence[str] | None = None  # for a file without one
     every_record: bool = False  # whether results will be lined up with the file's rows, so that empty ones count
+    topmost: bool = False  # whether the anchor is a stranger's choice, who could name a value to get its row
 
     def in_row(self, row: Row) -> bool:
         return fold(self.anchor) in map(fold, row)
@@ -41,6 +44,8 @@ def value_of(cell: str) -> float | None:
 
 def find_header(top: list[Row], wanted: Wanted) -> int | None:
     """The first row that names the anchor, unless it is only a title or a comment. None if there is no header."""
+    if wanted.topmost:
+        return _topmost_header(top, wanted)
     names = set(map(fold, wanted.others))
     having = [index for index, row in enumerate(top) if wanted.in_row(row)]
     matches = {index: len(names.intersection(map(fold, top[index]))) for index in having}
@@ -52,6 +57,15 @@ def find_header(top: list[Row], wanted: Wanted) -> int | None:
         if better and not _is_data(top, index, wanted.anchor):
             best = index
     return best
+
+
+def _topmost_header(top: list[Row], wanted: Wanted) -> int | None:
+    """The first row that is about as wide as the table under any separator, if it names the anchor and is no data."""
+    width = max(2, int(0.75 * statistics.median(map(_filled, top)))) if top else 0
+    for index, row in enumerate(top):
+        if _filled([piece for cell in row for piece in re.split(r"[,;\t|]", cell)]) >= width:
+            return index if wanted.in_row(row) and (not _numbers(row) or _names_numbers(top, index)) else None
+    return None
 
 
 def _filled(row: Row) -> int:
