@@ -26,6 +26,7 @@ _FORKS.set_forkserver_preload(
         "steadfed._run",
         "steadfed_byzantine.host",
         "steadfed_server.transport.serve",
+        "steadfed_worker.agent.agent",
     ]
 )
 
