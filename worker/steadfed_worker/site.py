@@ -32,6 +32,7 @@ class Site:
     consent: Consent | None = None  # without it, the site does whatever it is asked
     safety_net: bool = False  # whether it keeps one even if the plan has none
     data_changed: bool = False  # whether it may go on with other rows than it joined with
+    account: Path | None = None  # of the privacy that its rows have spent, if not in the usual place
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,10 @@ def ranges_from(replies: list[bytes], schema: Schema, f: int) -> tuple[Table, ND
     return np.stack([np.where(found, low, -1.0), np.where(found, high, 1.0)]), found
 
 
+def unscaled(schema: Schema) -> scaling.Summary:
+    return np.tile([[0.0], [1.0]], schema.input_shape[0] + 1)
+
+
 def combine(replies: list[bytes], schema: Schema, f: int, ranges: Table, found: NDArray[np.bool_]) -> scaling.Summary:
     """As `scaling.combine`. With no replies, values are taken to fill their ranges evenly."""
     mean, variance = np.zeros(len(found)), np.full(len(found), 1 / 3)
@@ -102,7 +106,7 @@ def combine(replies: list[bytes], schema: Schema, f: int, ranges: Table, found: 
         present = moments[:, 0].clip(_LEAST_SHARE, None)
         mean, unresolved = (moments[:, 1] / present).clip(-1, 1), noise / math.sqrt(len(replies)) / present
         variance = ((moments[:, 2] / present + 1) / 2 - mean**2).clip(unresolved.clip(1e-6, 1), 1)
-    half, result = (ranges[1] - ranges[0]) / 2, np.tile([[0.0], [1.0]], schema.input_shape[0] + 1)
+    half, result = (ranges[1] - ranges[0]) / 2, unscaled(schema)
     result[:, np.array(measured(schema), np.intp)[found]] = np.stack(
         [ranges[0] + half * (mean + 1), half * np.sqrt(variance)]
     )[:, found]

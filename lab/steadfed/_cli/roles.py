@@ -100,6 +100,10 @@ def worker(
     certs: Certs = None,
     name: Annotated[str | None, typer.Option(help="Without --certs, its name. By default the data file's.")] = None,
     policy: Annotated[Path | None, typer.Option(help="What this site allows; see docs/consent.md.")] = None,
+    account: Annotated[
+        Path | None,
+        typer.Option(help="The privacy account of these rows, for all their studies. By default in --state."),
+    ] = None,
     safety_net: SafetyNet = False,
     data_changed: DataChanged = False,
     backbone: Backbone = None,
@@ -123,7 +127,7 @@ def worker(
     site = Site(name, data, state, certs=certs, loader=plugin(loader, "--loader"), consent=consent)
     WorkerJob(
         server=address,
-        sites=[replace(site, safety_net=safety_net, data_changed=data_changed)],
+        sites=[replace(site, safety_net=safety_net, data_changed=data_changed, account=account)],
         code=code,
         status=Address.parse(status, "--status") if status else None,
         device=device.value,

@@ -48,6 +48,12 @@ def stress(
         float | None, typer.Option(help="Exit with 1 if a worst case is lower, as for accuracy.")
     ] = None,
     fail_above: Annotated[float | None, typer.Option(help="Exit with 1 if a worst case is higher, as for MSE.")] = None,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Attack `privacy` instead, with canary rows, for a lower bound on ε.")
+    ] = False,
+    trials: Annotated[
+        int | None, typer.Option(min=20, max=10**6, help="For --audit. By default enough to refute ε, up to 2,000.")
+    ] = None,
 ) -> None:
     """Try hard to break a set-up, and report each defence's worst case."""
     from steadfed._cli import stress_display as display
@@ -63,7 +69,15 @@ def stress(
         raise InputError("resuming needs the results' folder. Pass it as --out.")
     if not 0 < tolerance < math.inf:
         raise InputError(f"--tolerance is {tolerance}, but should be above 0, such as 0.05.")
+    if trials is not None and not audit:
+        raise InputError("--trials is for --audit. Add that, or use --seeds.")
+    if audit and (attacks or defences or shares or resume or ray or fail_below is not None or fail_above is not None):
+        raise InputError("--audit attacks one site's privacy, and runs no grid of attacks. Run the two separately.")
     setup, folder = load_setup(file, parse_overrides(assignments or [])), out or default_folder(f"stress-{file.stem}")
+    if audit:
+        from steadfed._cli.stress_audit import run_audit
+
+        return run_audit(setup, trials, folder, device.value)
     metric, places = setup.federation.headline, [file.parent.absolute(), Path.cwd()]
     least_merit = _gate(metric, fail_below, fail_above)
     search_in(*places)
@@ -86,7 +100,7 @@ def stress(
     calm = {cell.seed: cell.experiment for cell in reversed(cells) if not cell.attackers and setup.experiment.controls}
     wanted += [Trial(label=f"local only, seed {s}", experiment=calm[s], control="local_only", **how) for s in calm]
 
-    with Trials(folder / "cells", jobs, ray) as trials:
+    with Trials(folder / "cells", jobs, ray) as running:
         open_folder(folder, setup, resume=resume)
         display.warn_of_shortfalls(cells)
         if way == "docker" and ray is None:
@@ -94,8 +108,8 @@ def stress(
 
             with notes():
                 build_image(device.value)
-        with display.watching(wanted, trials, metric, folder) as on_done:
-            outcomes = trials.run(wanted, on_done)
+        with display.watching(wanted, running, metric, folder) as on_done:
+            outcomes = running.run(wanted, on_done)
     outcomes, alone = outcomes[: len(cells)], outcomes[len(cells) :]
     found = findings.find(cells, outcomes, metric, tolerance)
     local_only = findings.Score(metric, grid.NO_ATTACK, 0.0, alone) if alone else None

@@ -1,6 +1,7 @@
 """One client: turns a task into a reply. It opens no socket; both transports drive it."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from steadfed_core import scaling
 from steadfed_core.errors import ProtocolError
@@ -10,18 +11,26 @@ from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task, split_payload
 from steadfed_runtime.wire.kinds import ROUND_KINDS
+from steadfed_worker.data.loading import read_site
 from steadfed_worker.learning.evaluation import Evaluation
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Fitted, Objective
 from steadfed_worker.learning.replica import Replica
 from steadfed_worker.learning.resources import SharedResources, Split
 from steadfed_worker.learning.site_folder import SiteFolder
-from steadfed_worker.learning.update import Memory, Update, compute
+from steadfed_worker.learning.update import Memory, Update, compute, take_turn
+from steadfed_worker.privacy.record import refuse_without_noise
 from steadfed_worker.site import Site
+
+if TYPE_CHECKING:
+    from steadfed_worker.privacy.gate import Gate
 
 
 class Client:
-    """`rows` stand in for the site's file; `poison` changes its training examples. Both are for attackers."""
+    """`rows` stand in for the site's file; `poison` changes its training examples. Both are for attackers.
+
+    Under privacy, all that it sends is made by its `gate`.
+    """
 
     def __init__(
         self,
@@ -33,7 +42,10 @@ class Client:
         plan, device = resources.plan, resources.device
         self.name, self.plan, self.resources, self._poison = site.name, plan, resources, poison
         self._folder = SiteFolder(site, plan, device)
-        if rows is None:
+        self.gate = self._gate_for(site, rows)
+        if self.gate is not None:
+            rows = self.gate.rows
+        elif rows is None:
             assert site.data is not None
             rows = resources.rows(site.data, site.loader, self._folder.split)
         self._evaluation = Evaluation(self._folder, resources, rows, insists=site.safety_net)
@@ -43,11 +55,24 @@ class Client:
         if not plan.data.awaits_scaling:
             self._adopt(plan)
 
+    def _gate_for(self, site: Site, given: Split | None) -> "Gate | None":
+        if self.plan.privacy is None:
+            refuse_without_noise(site.state)
+            return None
+        from steadfed_worker.privacy.gate import Gate  # Opacus takes a second to import
+
+        rows = given if site.data is None else read_site(site.data, self.plan.data, site.loader)
+        assert rows is not None
+        return Gate(site, self.resources, rows, self._folder.secret, metered=self._poison is None)
+
     def _adopt(self, plan: Plan) -> None:
-        train, test = self.resources.examples(self._rows, plan)
-        if self._poison is not None:
-            train = self._poison(train)
-        self.objective = Objective(plan, self.resources.shared, train, test)
+        self.objective = self._objective_of(self._rows, plan)
+        if self.gate is not None:  # it holds none out, as which those are would depend on the other rows
+            self.gate.adopt(self._objective_of(self.gate.rows, plan))
+
+    def _objective_of(self, rows: Split, plan: Plan) -> Objective:
+        train, test = self.resources.examples(rows, plan)
+        return Objective(plan, self.resources.shared, train if self._poison is None else self._poison(train), test)
 
     def _summarise(self, task: pb.Task) -> Reply:
         train = self._rows[0]
@@ -65,18 +90,24 @@ class Client:
 
     def work(self, task: Task) -> Update | Reply:
         """A repeated task gets the same answer. A reply that needs no vector is returned ready."""
+        if self.gate is not None:
+            return self.gate.answer(task, self)
         head = task.head
         if head.kind == pb.SUMMARY:
             return self._summarise(head)
         evaluates = head.kind in (pb.EVALUATE, pb.FINAL)
         if not evaluates and ROUND_KINDS.get(head.kind) not in self.plan.method.kinds:
             raise ProtocolError(f"{self.plan.method.kind} has no task of kind {head.kind}")
-        point = self._replica.update(self._take_scaling(task) if head.scaling else task)
-        if point is None or self.objective is None:
+        if (point := self.locate(task)) is None:
             return Reply(pb.Reply(round=head.round, kind=head.kind, resend=True))
         if evaluates:
-            return self._evaluate(head, point)
+            return self.evaluate(head, point)
         return self.train(head, point)
+
+    def locate(self, task: Task) -> Point | None:
+        """The task's model; None if it must be sent again, whole and with the scaling."""
+        point = self._replica.update(self._take_scaling(task) if task.head.scaling else task)
+        return None if self.objective is None else point
 
     def train(self, task: pb.Task, point: Point) -> Update:
         update, memory = self.draw(task, point, "batches")
@@ -84,9 +115,11 @@ class Client:
         return update
 
     def draw(self, task: pb.Task, point: Point, purpose: str) -> tuple[Update, Memory]:
-        """Changes nothing. Another `purpose` gives other batches."""
+        """Changes nothing but the privacy account. Another `purpose` gives other batches."""
         secret, memory = self._folder.secret, self._folder.recall(task.last_accepted)
         rng, seed = generator(secret, purpose, task.round), self.rounding_seed(task, purpose)
+        if self.gate is not None:
+            return take_turn(self.plan, self.gate.turn(f"{purpose} {task.round}", rng), task, point, memory, seed)
         return compute(self._objective_in(task.round), task, point, memory, rng, seed)
 
     def rounding_seed(self, task: pb.Task, purpose: str) -> int:
@@ -97,7 +130,7 @@ class Client:
         joined = (after := self.plan.test_rows_join_after) is not None and round_number > after
         return self.objective.with_test_rows if joined else self.objective
 
-    def _evaluate(self, task: pb.Task, point: Point) -> Reply:
+    def evaluate(self, task: pb.Task, point: Point) -> Reply:
         def fit(objective: Objective) -> Fitted:
             start = self._folder.recall(task.last_accepted).private
             return objective.fit(point.x, start, generator(self._folder.secret, "refit", task.round))

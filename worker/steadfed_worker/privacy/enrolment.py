@@ -10,6 +10,7 @@ from steadfed_core.errors import InputError
 from steadfed_core.randomness import derive
 from steadfed_core.settings.federation import Plan
 from steadfed_worker.consent.desk import Desk
+from steadfed_worker.data.loading import split
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.resources import Split
 from steadfed_worker.privacy.account import ACCOUNT, Account, Entry
@@ -25,7 +26,7 @@ def account_of(site: Site) -> Account:
     return Account(site.account or folder / ACCOUNT, site.durable)
 
 
-def enrol(site: Site, plan: Plan, rows: Rows, site_secret: bytes) -> tuple[Entry, Split]:
+def enrol(site: Site, plan: Plan, rows: Rows | Split, site_secret: bytes) -> tuple[Entry, Split]:
     budget = plan.privacy
     assert budget is not None
     account = account_of(site)
@@ -36,15 +37,13 @@ def enrol(site: Site, plan: Plan, rows: Rows, site_secret: bytes) -> tuple[Entry
             "is unknown. Restore that file, or pass the same --account as before."
         )
     secret = derive(site_secret, "privacy") if entry is None else entry.secret
-    # A fixed number of test rows would let one row push another across.
-    trains = rows.is_train
-    if trains is None:
-        trains = ~Chance(derive(secret, "split")).coins(len(rows), plan.data.test_fraction)
+    parts = _split(rows, plan, secret) if isinstance(rows, Rows) else rows
     digest = hashlib.sha256()
-    for array in (rows.x, rows.y, trains):
-        digest.update(np.ascontiguousarray(array).data)
+    for part in parts:
+        digest.update(np.ascontiguousarray(part.x).data)
+        digest.update(np.ascontiguousarray(part.y).data)
     if entry is None:
-        count = int(trains.sum()) + Chance(derive(secret, "count")).whole_laplace(COUNT_SHARE * budget.epsilon)
+        count = len(parts[0]) + Chance(derive(secret, "count")).whole_laplace(COUNT_SHARE * budget.epsilon)
         limit = None if site.consent is None else Desk(site.consent.desk).policy.max_epsilon
         entry = account.open(Entry(plan.run_id, secret, digest.hexdigest(), terms_for(plan, count)), limit)
     if (entry.terms.epsilon, entry.terms.delta) != (budget.epsilon, budget.delta):
@@ -57,5 +56,11 @@ def enrol(site: Site, plan: Plan, rows: Rows, site_secret: bytes) -> tuple[Entry
             f"the rows of {site.name}, or the way they are read, are not those that this study's privacy was set for "
             f"in {account.path}. Restore them, or start a new study."
         )
-    rows = replace(rows, is_train=None)
-    return entry, (rows.take(trains), rows.take(~trains))
+    return entry, parts
+
+
+def _split(rows: Rows, plan: Plan, secret: bytes) -> Split:
+    """By a coin for each row. With a fixed number of test rows, one row could push another across."""
+    if rows.is_train is None:
+        rows = replace(rows, is_train=~Chance(derive(secret, "split")).coins(len(rows), plan.data.test_fraction))
+    return split(rows, plan.data, secret)

@@ -28,7 +28,7 @@ from steadfed_runtime.wire.kinds import ROUND_KINDS
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Objective, Private
-from steadfed_worker.learning.resources import SharedResources
+from steadfed_worker.learning.resources import SharedResources, Split
 from steadfed_worker.learning.update import Update
 from steadfed_worker.privacy.account import Answer, BudgetSpentError
 from steadfed_worker.privacy.accounting import spent
@@ -56,7 +56,9 @@ class Inside(Protocol):
 class Gate:
     """An attacker's is not `metered`: it adds the same noise, to pass for honest, but never runs out."""
 
-    def __init__(self, site: Site, resources: SharedResources, rows: Rows, secret: bytes, *, metered: bool) -> None:
+    def __init__(
+        self, site: Site, resources: SharedResources, rows: Rows | Split, secret: bytes, *, metered: bool
+    ) -> None:
         plan = resources.plan
         assert plan.privacy is not None
         try:
