@@ -8,6 +8,7 @@ from pathlib import Path
 import aggregation
 import experiments
 import rounds
+import safety_net
 import tables
 from common import HERE, best_seconds
 from steadfed_runtime import events
@@ -27,7 +28,12 @@ PARTS = {
     "large": rounds.large,
     "rows": experiments.rows,
 }
-ON_REAL_DATA = {"traffic": experiments.traffic, "reference": experiments.reference, "tables": tables.main}
+ON_REAL_DATA = {
+    "traffic": experiments.traffic,
+    "reference": experiments.reference,
+    "tables": tables.main,
+    "safety-net": safety_net.main,
+}
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS | ON_REAL_DATA)}; by default all")

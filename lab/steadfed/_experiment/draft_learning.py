@@ -36,6 +36,7 @@ model:
   head: {{kind: shrink, batch_size: 64}}  # each site departs from the common head as far as its rows justify
   loss: {loss}
   l2: {l2:.2g}
+  safety_net: true  # a site keeps the federated model only as far as it beats training alone
 {threshold}\
 method:
   kind: momentum

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from steadfed_worker.alone.model import Alone
 
 _WEIGHTS = 101
-_PRIOR_ODDS = 2.0  # in logs, for the federated model by itself against the other by itself
+_PRIOR_ODDS = 3.0  # in logs, for the federated model by itself against the other by itself
 _STEP = 0.05
 
 
@@ -35,6 +35,7 @@ def choose_weight(federated: Tensor, alone: Tensor, exact: Tensor, reach: float)
     weights = torch.linspace(0, 1, _WEIGHTS, dtype=torch.float64, device=alone.device)
     step, miss = departure(federated, alone, reach), exact - alone
     errors = miss.square().sum() - 2 * weights * (step * miss).sum() + weights.square() * step.square().sum()
-    evidence = -len(exact) / 2 * errors.clamp(min=1e-300).log()
+    observations = len(exact) * max(1, exact.shape[1] - 1) ** 0.5  # the classes' errors are partly alike
+    evidence = -observations / 2 * errors.clamp(min=1e-300).log()
     mean = float((evidence + _PRIOR_ODDS * weights).softmax(dim=0) @ weights)
     return round(round(mean / _STEP) * _STEP, 2)

@@ -52,9 +52,14 @@ class Net:
         return self.blended(SiteModel(self.plan, self.shared, no_head), 0.0)
 
     def weigh(self, federated: Tensor, judges: slice) -> float:
-        """The share that a model deserves for these estimates of the rows `judges`, which it has never seen."""
+        """The share that a model deserves for these estimates of the rows `judges`."""
         exact = exact_estimates(self.rows.y[judges], self.plan.data).to(self.shared.device)
         return choose_weight(federated, self._trained.unseen[judges], exact, self._reach)
+
+    def ceiling(self, federated: SiteModel) -> float:
+        """Rows that it has trained on flatter a model, so they may count against it. That helps the smallest sites."""
+        judges = slice(-_MOST_HELD_OUT, None)
+        return self.weigh(estimates_of(federated, Rows(self.rows.x[judges], self.rows.y[judges])), judges)
 
     def blended(self, federated: SiteModel, weight: float) -> SiteModel:
         """With the class weights and the threshold that suit the blend."""

@@ -108,7 +108,7 @@ class Evaluation:
         federated = model(fitted := fit(replace(objective, train=train)))
         # The coordinator would reject the kept model's scores along with a loss that is not finite.
         is_sane = fitted.train_loss < ABSURD_SCORE
-        kept = net.blended(federated, weight if is_sane else 0.0)
+        kept = net.blended(federated, min(weight, net.ceiling(federated)) if is_sane else 0.0)
         return _Outcome(federated, kept, net, fitted.train_loss if is_sane else ABSURD_SCORE)
 
     def _save_verdict(self, kept: SiteModel, federated: SiteModel | None, round_number: int | None) -> None:
