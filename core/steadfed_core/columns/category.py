@@ -21,7 +21,7 @@ _CODES = 2**23  # so that float32 holds a code exactly
 _PRIME = 2**31 - 1
 _MULTIPLIERS = (506_952_113, 377_911_069)  # times a code, they stay exact in float64
 
-_ALWAYS_LISTED = 16
+ALWAYS_LISTED = 16
 _COMMON_SHARE = 0.02  # of the rows; a level this common can be standardised like a number
 _LISTED_SHARE = 0.005
 _COVERAGE = 0.9
@@ -77,7 +77,7 @@ class Category(Column):
         shares = mean_shares(sites)
         rows = len(sites) * middle(site.rows for site in sites)
         complete = not any(site.others for site in sites)
-        if complete and len(shares) <= _ALWAYS_LISTED:
+        if complete and len(shares) <= ALWAYS_LISTED:
             return list(shares) if min(shares.values()) >= _COMMON_SHARE else cls(levels=list(shares), hashed=0)
         # Where one level such as `none` has most rows, the others are weighed among themselves.
         whole = min(1.0, max(2 * (1 - max(shares.values())), 1 / rows))
