@@ -38,11 +38,10 @@ def init(
 ) -> None:
     """Write an experiment file that fits your tables."""
     from steadfed._cli.display import notes
-    from steadfed._experiment.draft import draft
-    from steadfed._run import load_setup
+    from steadfed._experiment.draft import draft_federation
     from steadfed._use.outputs import check_output
     from steadfed_core.settings.base import SettingError
-    from steadfed_runtime import events, storage
+    from steadfed_runtime import storage
     from steadfed_runtime.documents import parse_yaml, to_yaml
 
     for path in filter(None, (out, coordinator)):
@@ -52,12 +51,11 @@ def init(
     try:
         with notes():
             merged = classes and parse_yaml(classes, "--classes")
-            text = draft(data, target, client_column, task and task.value, merged, out, date_order)
+            text, federation = draft_federation(
+                data, target, client_column, task and task.value, merged, out, date_order
+            )
     except SettingError as error:
         raise InputError(str(error)) from None
-    values = parse_yaml(text, str(out))
-    with events.muted():
-        federation = load_setup(values, {"data.path": data}).federation
     storage.write_file(out, text)
     if coordinator is not None:
         storage.write_file(coordinator, to_yaml(federation.plain()))
