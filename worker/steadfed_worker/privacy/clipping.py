@@ -4,6 +4,7 @@ The gradient is that of the common head: a site's own head would let one row mov
 """
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
@@ -149,14 +150,15 @@ class ByRow:
     def features(self, rows: Examples) -> Tensor:
         found = rows.x.new_zeros((len(rows), self._shared.width), dtype=torch.float32)
         for place, x in enumerate(rows.x):
-            with _leaving_out():
+            with self._alone():
                 found[place] = self._shared.features(x[None])[0]
         return found
 
     def _gradients(self, rows: Examples) -> Mapping[str, Tensor]:
         if not self._in_turn:
             try:
-                return self._at_once(rows)
+                with warnings.catch_warnings(action="ignore"):  # of operations that it runs in turn itself
+                    return self._at_once(rows)
             except Exception:
                 self._in_turn = True
         found = [self._shared.named(self._one(x, y)) for x, y in zip(rows.x.split(1), rows.y.split(1), strict=True)]
@@ -174,15 +176,16 @@ class ByRow:
     def _one(self, x: Tensor, y: Tensor) -> Tensor:
         shared = self._shared
         assert shared.common is not None
-        with _leaving_out():
+        with self._alone():
             return shared.gradient(self._problem.training_loss(shared.common(shared.features(x)), y))
         return torch.zeros_like(shared.x)
 
-
-@contextlib.contextmanager
-def _leaving_out() -> Iterator[None]:
-    """A site that stopped at a row on which its module fails would reveal that row."""
-    try:
-        yield
-    except Exception as error:
-        events.warn("note", f"a row counts as zeros, since the backbone fails on it: {error}")
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """No buffer remembers the last row. A site that stopped at a row on which its module fails would reveal it."""
+        if self._shared.local:
+            self._shared.local.load({})
+        try:
+            yield
+        except Exception as error:
+            events.warn("note", f"a row counts as zeros, since the backbone fails on it: {error}")
