@@ -123,7 +123,7 @@ def worker(
     events.log_to_stdout(as_json=log is LogFormat.json)
     (name,) = _identities([name] if name else [], [certs] if certs else [], site_name(data))
     address, code = _address(server, "--server", secured=certs is not None or insecure), own_code(backbone, plugins)
-    data, consent = _existing(data), lone_consent(state, policy, code)
+    data, consent = existing(data), lone_consent(state, policy, code)
     site = Site(name, data, state, certs=certs, loader=plugin(loader, "--loader"), consent=consent)
     WorkerJob(
         server=address,
@@ -186,7 +186,7 @@ def adversary(
             sites=[
                 Site(
                     name,
-                    data and _existing(data),
+                    data and existing(data),
                     (state or Path(scratch)) / folder_name(name),
                     certs=bundle,
                     loader=plugin(loader, "--loader"),
@@ -234,7 +234,7 @@ def _plaintext(text: str, flag: str, *, allowed: bool) -> Address:
     return address
 
 
-def _existing(data: Path) -> Path:
+def existing(data: Path) -> Path:
     if not data.exists():
         raise InputError(f"--data {data} does not exist. Check the path.")
     return data
