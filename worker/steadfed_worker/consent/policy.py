@@ -54,6 +54,13 @@ class Policy(Section):
             raise ValueError("it has no value, which could mean all or nothing. Fill it in, or remove the key")
         return given
 
+    @field_validator("min_rows", mode="before")
+    @classmethod
+    def _plain_count(cls, given: Any) -> Any:
+        if isinstance(given, str) and not given.isdecimal():  # 1.000 is a thousand to some
+            raise ValueError("write a whole number in digits alone, such as 10")
+        return given
+
     @classmethod
     def read(cls, path: Path) -> Self:
         return Document.read(path, example="approve: manual").validate(cls)
