@@ -96,5 +96,6 @@ class Hostile(contextlib.AbstractContextManager):
         return session
 
     def joined(self, plan, rounds=3):
-        assert (session := self.greet(plan, rounds)).hear().HasField("ready")
+        session = self.greet(plan, rounds)
+        assert session.hear().HasField("ready")
         return session

@@ -97,10 +97,10 @@ def test_a_target_that_changes_after_approval_waits_for_another(tmp_path, hub, s
 
 def test_a_changed_plan_that_is_approved_is_the_one_that_runs(hub, start):
     start("approve: auto")
-    session = hub.joined(plan())
-    before = session.summary().data
+    session = hub.joined(plan(RAW))
+    assert session.task(1).reply.size == 8
     session.hang_up()
-    assert hub.joined(plan({"target": "hiv"})).summary().data != before
+    assert hub.joined(plan(RAW, compression={"kind": "topk", "ratio": 0.5})).task(1).reply.size == 6
 
 
 @pytest.mark.parametrize(

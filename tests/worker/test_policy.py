@@ -61,6 +61,8 @@ def test_a_slip_in_the_policy_is_an_error(tmp_path, text, message):
         ("columns: [hiv]\ntargets: [ill, age]", plan(), "it reads age"),
         ("models: [mlp]", plan(), "its model, identity, is not among `models`"),
         ("models: [mlp]", plan(model={"backbone": "mlp"}), None),
+        ("min_rows: 5", plan(privacy={"epsilon": 99, "steps": 1, "scores": 1}), "too weak for `min_rows`"),
+        ("max_epsilon: 1000", plan(privacy={"epsilon": 99, "steps": 1, "scores": 1}), None),
         ("max_epsilon: 3", plan(), "it has no differential privacy"),
     ],
 )
@@ -72,7 +74,10 @@ def test_what_a_policy_rules_out(tmp_path, text, asked, objection):
 def test_max_epsilon_is_the_most_that_a_study_may_ask(tmp_path):
     desk = Desk.open(tmp_path, write(tmp_path / "p.yaml", "approve: auto", "max_epsilon: 3"))
     for name, epsilon, state in (("at", 3, "approved"), ("above", 3.1, "refused")):
-        assert desk.receive(name, offer(plan(privacy={"epsilon": epsilon, "steps": 10})), "hub").state == state
+        assert (
+            desk.receive(name, offer(plan(privacy={"epsilon": epsilon, "steps": 10, "scores": 1})), "hub").state
+            == state
+        )
     shown = " ".join(command(tmp_path, "site", "show", ".", "above").split())
     assert "epsilon 3.1 and delta 1e-05" in shown
     assert "its epsilon, 3.1, is above `max_epsilon`" in shown

@@ -92,7 +92,7 @@ def _request(desk: "Desk", study: str, received: "Received", *, since_approval: 
     from steadfed_worker.consent.request import request
 
     decision = desk.decision(study) if since_approval else None
-    asked = request(received, desk.policy, decision and decision.offer)
+    asked = request(received, desk.policy, decision.offer if decision else None)
     return f"The study {study} (digest {received.offer.digest}) asks to train a model on this site's rows.\n\n{asked}\n"
 
 

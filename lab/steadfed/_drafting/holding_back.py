@@ -100,7 +100,8 @@ def _dates(whole: ColumnSummary, table: Table, name: str, least: int) -> dict[Re
             continue
         period = None
         if summary.range is not None:
-            ends = np.clip(np.floor(days[[least - 1, -least]]), *((day - EPOCH).days for day in summary.range))
+            earliest, latest = ((day - EPOCH).days for day in summary.range)
+            ends = np.clip(np.floor(days[[least - 1, -least]]), earliest, latest)
             first, last = (EPOCH + datetime.timedelta(int(day)) for day in ends)
             period = first.replace(day=1), last.replace(day=calendar.monthrange(last.year, last.month)[1])
         told[reading] = summary.model_copy(update={"rows": rounded(summary.rows, least), "range": period})

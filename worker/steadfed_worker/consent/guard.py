@@ -13,7 +13,7 @@ from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply
 from steadfed_runtime.wire.kinds import ROUND_KINDS
 from steadfed_worker.consent.desk import Desk, Standing
-from steadfed_worker.consent.ledger import Ledger, entries, sort_of
+from steadfed_worker.consent.ledger import Ledger, entries, is_empty, sort_of
 from steadfed_worker.site import Consent, Site
 
 _POLL_SECONDS = 0.25
@@ -106,7 +106,7 @@ class ConsentGuard(Guard):
 
     def release(self, reply: Reply) -> Reply:
         rounds = self._approved().rounds
-        if not reply.head.resend:
+        if not is_empty(reply):
             digest = hashlib.sha256(reply.head.score.SerializeToString(deterministic=True))
             digest.update(reply.payload)
             sent = self._sent.setdefault(sort_of(reply.head.kind), set())

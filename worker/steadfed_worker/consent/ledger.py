@@ -28,6 +28,11 @@ def sort_of(kind: int) -> str:
     return "summary" if kind == pb.SUMMARY else "scores" if kind in (pb.EVALUATE, pb.FINAL) else "update"
 
 
+def is_empty(reply: Reply) -> bool:
+    """Such as a request to have the task again."""
+    return not (len(reply.payload) or reply.head.HasField("score"))
+
+
 class Ledger:
     """If a line cannot be written it raises, and so nothing leaves. With no `folder` it keeps nothing."""
 
@@ -60,7 +65,7 @@ class Ledger:
 
     def reply(self, reply: Reply, **facts: Any) -> None:
         head = reply.head
-        if head.resend or self._path is None:
+        if is_empty(reply) or self._path is None:
             return
         if head.HasField("score"):
             facts["scores"] = MessageToDict(head.score, preserving_proto_field_name=True)

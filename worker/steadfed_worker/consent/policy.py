@@ -77,10 +77,6 @@ class Policy(Section):
     def names_columns(self) -> bool:
         return self.targets is not None or self.columns is not None
 
-    def relies_on_noise(self, plan: Plan) -> bool:
-        """Whether the plan's privacy takes the place of `min_rows`, whose checks would themselves tell of the rows."""
-        return plan.privacy is not None and plan.privacy.epsilon <= (self.max_epsilon or _WEAKEST_EPSILON)
-
     def objections(self, plan: Plan) -> Iterator[str]:
         """Each is made of the plan's words and a key's name, so that the coordinator may hear it."""
         data, backbone = plan.data, plan.model.backbone
@@ -95,14 +91,18 @@ class Policy(Section):
             yield f"it reads {listing(outside)}, which `columns` does not list"
         if self.models is not None and backbone.kind not in self.models:
             yield f"its model, {backbone.kind}, is not among `models`"
-        if self.max_epsilon is not None and plan.privacy is None:
-            yield "it has no differential privacy, which `max_epsilon` requires"
-        elif self.max_epsilon is not None and plan.privacy is not None and plan.privacy.epsilon > self.max_epsilon:
-            yield f"its epsilon, {plan.privacy.epsilon:g}, is above `max_epsilon`"
-        if (batch := smallest_batch(plan)) < self.min_rows and not self.relies_on_noise(plan):
-            yield f"it computes an update from {batch} row{'s' * (batch > 1)}, fewer than `min_rows`"
+        yield from self._too_revealing(plan)
 
-
-def smallest_batch(plan: Plan) -> int:
-    full: int | None = getattr(plan.method, "full_batch_size", None)
-    return min(plan.method.batch_size, full or plan.method.batch_size)
+    def _too_revealing(self, plan: Plan) -> Iterator[str]:
+        """Under privacy, noise takes the place of `min_rows`, whose checks would themselves tell of the rows."""
+        if plan.privacy is None:
+            if self.max_epsilon is not None:
+                yield "it has no differential privacy, which `max_epsilon` requires"
+            batch = min(plan.method.batch_size, getattr(plan.method, "full_batch_size", None) or self.min_rows)
+            if batch < self.min_rows:
+                yield f"it computes an update from {batch} row{'s' * (batch > 1)}, fewer than `min_rows`"
+        elif self.max_epsilon is not None:
+            if plan.privacy.epsilon > self.max_epsilon:
+                yield f"its epsilon, {plan.privacy.epsilon:g}, is above `max_epsilon`"
+        elif self.min_rows > 1 and plan.privacy.epsilon > _WEAKEST_EPSILON:
+            yield f"its epsilon is above {_WEAKEST_EPSILON:g}, too weak for `min_rows` unless `max_epsilon` allows it"

@@ -86,7 +86,8 @@ def _reading(written: Written) -> str:
         return f"which of {_some(written)}"
     if isinstance(written, Category):
         rest = f"a hash of any {'other ' * bool(written.levels)}value" * bool(written.hashed)
-        return ", or ".join(filter(None, [written.levels and f"which of {_some(written.levels)}", rest]))
+        listed = f"which of {_some(written.levels)}" if written.levels else ""
+        return ", or ".join(filter(None, [listed, rest]))
     return f"as a {getattr(written, 'kind', written)}"
 
 
@@ -117,6 +118,9 @@ def _sent(offer: Offer) -> Iterator[str]:
         yield f"once: the mean and spread of {what}; for a level, that is its share of the rows"
     most = "" if offer.rounds is None else f" (never more than {most_replies(offer.rounds)}, with repeats after faults)"
     yield f"each round: an update, one number for each shared weight, computed from the rows{most}"
+    if plan.privacy is not None:
+        yield f"at evaluations: the common model's {literal(plan.headline.name)}, if noise can hide it well enough"
+        return
     held = f"the {100 * data.test_fraction:g}% of the rows that are held out"
     yield (
         f"at evaluations: the model's loss; and on {held}, its {_some(metric.name for metric in plan.measured)} "

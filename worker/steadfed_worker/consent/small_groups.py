@@ -12,7 +12,7 @@ from steadfed_worker.site import Consent
 
 def without_small_groups(rows: tuple[Rows, Rows], plan: Plan, consent: Consent | None) -> tuple[Rows, Rows]:
     """Training and test rows of which no reply describes fewer than the policy's `min_rows`."""
-    if consent is None or (policy := Desk(consent.desk).policy).relies_on_noise(plan):
+    if consent is None or (policy := Desk(consent.desk).policy).min_rows == 1:
         return rows
     train, test = rows
     # A gradient may have only half of the rows, when the rest fit the head.

@@ -11,6 +11,7 @@ from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task, split_payload
 from steadfed_runtime.wire.kinds import ROUND_KINDS
+from steadfed_worker.consent.small_groups import without_small_groups
 from steadfed_worker.data.loading import read_site
 from steadfed_worker.learning.evaluation import Evaluation
 from steadfed_worker.learning.examples import Examples
@@ -47,7 +48,7 @@ class Client:
             rows = self.gate.rows
         elif rows is None:
             assert site.data is not None
-            rows = resources.rows(site.data, site.loader, self._folder.split)
+            rows = without_small_groups(resources.rows(site.data, site.loader, self._folder.split), plan, site.consent)
         self._evaluation = Evaluation(self._folder, resources, rows, insists=site.safety_net)
         self._rows = self._evaluation.rows
         self._replica = Replica(plan, resources.shared.d, device, resources.latest)
