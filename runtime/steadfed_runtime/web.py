@@ -19,8 +19,11 @@ _LIMITS = {"idle_connection_timeout": 10, "body_timeout": 10, "max_buffer_size":
 
 @contextlib.asynccontextmanager
 async def serving(address: Address, pages: Mapping[str, Page]) -> AsyncIterator[Address]:
-    """Serves `pages` by path, and /healthz, which therefore answers only while the loop does."""
-    routes = {"/healthz": lambda: ("text/plain", b"ok\n"), **pages}
+    """Serves `pages` by path, and /healthz, which therefore answers only while the loop does.
+
+    `pages` may change meanwhile.
+    """
+    own: dict[str, Page] = {"/healthz": lambda: ("text/plain", b"ok\n")}
 
     class Handler(RequestHandler):
         def prepare(self) -> None:
@@ -28,11 +31,11 @@ async def serving(address: Address, pages: Mapping[str, Page]) -> AsyncIterator[
                 raise HTTPError(HTTPStatus.NOT_IMPLEMENTED)
             if address.is_loopback and not Address(self.request.host_name.strip("[]"), 0).is_loopback:
                 raise HTTPError(HTTPStatus.FORBIDDEN)  # another site's name, rebound to this machine
-            if self.request.path not in routes:
+            if self.request.path not in pages and self.request.path not in own:
                 raise HTTPError(HTTPStatus.NOT_FOUND)
 
         def get(self) -> None:
-            kind, content = routes[self.request.path]()
+            kind, content = (pages.get(self.request.path) or own[self.request.path])()
             self.set_header("Content-Type", kind)
             self.set_header("Content-Security-Policy", _POLICY)
             self.set_header("Cache-Control", "no-store")

@@ -6,7 +6,7 @@ import random
 import socket
 import time
 from collections.abc import AsyncIterator, Iterator
-from typing import Any, Self
+from typing import Self
 
 import grpc
 from google.protobuf.message import Message
@@ -42,18 +42,16 @@ class Line:
         await self._channel.close()
 
     async def _call(self, method: str, request: Message) -> bytes:
-        answer: bytes = await self._channel.unary_unary(f"/{HUB}/{method}")(
-            request.SerializeToString(), timeout=_CALL_SECONDS
-        )
-        return answer
+        call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{HUB}/{method}")
+        return await call(request.SerializeToString(), timeout=_CALL_SECONDS)
 
     async def enrol(self, secret: bytes, request: bytes) -> bytes:
         application = hub_pb2.Application(secret=secret, request=request)
         return hub_pb2.Membership.FromString(await self._call("Enrol", application)).certificate
 
     async def agendas(self) -> AsyncIterator[hub_pb2.Agenda]:
-        call: Any = self._channel.unary_stream(f"/{HUB}/Attend")(b"")
-        async for raw in call:
+        call: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(f"/{HUB}/Attend")
+        async for raw in call(b""):
             yield hub_pb2.Agenda.FromString(raw)
 
     async def fetch(self, item: hub_pb2.Item) -> bytes:
