@@ -122,7 +122,7 @@ class Document:
             case _:
                 reason = re.sub(r"^\w+ should", "should", error["msg"])
         shown = "empty" if given is None else repr(given)[:60]
-        hint = " To turn it off, write null." if str(given).lower() in ("none", "off", "false") else ""
+        hint = " To turn it off, write null." if given and str(given).lower() in ("none", "off", "false") else ""
         return key, f"{key} is {shown}, but {reason}.{hint}"
 
     def _key(self, error: ErrorDetails) -> str:

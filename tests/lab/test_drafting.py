@@ -107,7 +107,8 @@ def test_the_policy_limits_a_description(tmp_path):
     for policy, reason in (("targets: [age]", "target"), ("columns: [age]", "target"), ("min_rows: 99", "few rows")):
         assert reason in json.loads(described(tmp_path / "refusing", table, policy))["refusal"]
     assert "privacy" in json.loads(described(tmp_path / "refusing", table, "max_epsilon: 3"))["refusal"]
-    assert not list(entries(tmp_path / "refusing"))
+    assert "no description" in json.loads(described(tmp_path / "refusing", table, "describe: no"))["refusal"]
+    assert [entry["what"] for entry in entries(tmp_path / "refusing")] == ["refusal"] * 5
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,13 @@ def test_a_stricter_policy_ends_an_earlier_approval(tmp_path):
     assert Desk.open(tmp_path, write(tmp_path / "p.yaml", "targets: [hiv]")).standing("s").state == "refused"
 
 
+def test_an_edit_that_is_not_in_force_is_pointed_out(tmp_path):
+    Desk.open(tmp_path, write(tmp_path / "p.yaml", "approve: auto"))
+    for text, is_edit in (("approve: auto  # a remark", False), ("approve: manual", True), ("approve: [", True)):
+        write(tmp_path / "p.yaml", text)
+        assert ("not in force until" in command(tmp_path, "site", "list", ".")) == is_edit
+
+
 def test_a_script_approves_by_digest(tmp_path):
     desk = Desk.open(tmp_path, None)
     desk.receive("s", offer(), "hub")

@@ -1,6 +1,7 @@
 """`steadfed site`: a data owner reads what studies ask, and decides."""
 
 import json
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -85,6 +86,8 @@ def _desk(state: Path) -> "Desk":
 
     if not (desk := Desk(state)).exists:
         raise InputError(f"{state} is not the --state of `steadfed join`, or of `steadfed worker --policy`. Check it.")
+    if (edited := desk.edited_policy()) is not None:
+        print(f"note: the changes to {edited} are not in force until the site is started again.", file=sys.stderr)
     return desk
 
 

@@ -56,7 +56,10 @@ def answer(desk: Desk, data: Path, question: bytes, hub: str) -> bytes:
     except (_RefusedError, InputError, RunError) as error:
         said = "".join(each if each.isprintable() else " " for each in str(error))
         events.warn("description", f"did not describe the table to {hub}: {said}")
-        return _encoded(Answer(refusal=error.refusal if isinstance(error, _RefusedError) else Refusal.UNREADABLE))
+        refusal = error.refusal if isinstance(error, _RefusedError) else Refusal.UNREADABLE
+        with suppress(InputError, RunError):  # the failure may be that of the record itself
+            Ledger(desk.state, hub).record("refusal", reason=refusal.value)
+        return _encoded(Answer(refusal=refusal))
     events.emit("description", f"described {len(description.columns)} columns and {literal(asked.target)} to {hub}")
     return text
 
@@ -75,6 +78,8 @@ def _encoded(answer: Answer) -> bytes:
 def describe(data: Path, question: Question, policy: Policy) -> Description:
     """Columns outside the policy are not even named."""
     target, least = question.target, policy.min_rows
+    if not policy.describe:
+        raise _RefusedError(Refusal.FORBIDDEN)
     if not policy.allows_target(target):
         raise _RefusedError(Refusal.TARGET)
     if policy.max_epsilon is not None:

@@ -74,6 +74,7 @@ class Refusal(StrEnum):
     """All that a hub hears of why a site gave no description. The site's own log says more."""
 
     QUESTION = "it did not understand the question"
+    FORBIDDEN = "its policy allows no description"
     TARGET = "its policy does not allow that target"
     PRIVACY = "its policy requires differential privacy, which this description would not have"
     FEW_ROWS = "it has too few rows"

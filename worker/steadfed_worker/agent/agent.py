@@ -15,6 +15,7 @@ from steadfed_worker.agent.line import Line, Outage, details_of, mismatch, raise
 from steadfed_worker.agent.membership import Membership
 from steadfed_worker.agent.participation import Participation
 from steadfed_worker.consent.desk import Desk
+from steadfed_worker.consent.ledger import Ledger
 
 _LOOK_SECONDS = 0.25
 MAX_OPEN_STUDIES = 100
@@ -35,6 +36,7 @@ class Agent:
         self._membership, self._desk, self._keepalive = membership, desk, keepalive
         self._train, self._describe = train, describe
         self._outage = Outage(membership.hub, membership.site)
+        self._ledger = Ledger(desk.state, str(membership.hub))
         self._studies: dict[str, Participation] = {}
         self._closed: set[str] = set()
         self._agenda: hub_pb2.Agenda | None = None
@@ -121,6 +123,8 @@ class Agent:
         else:
             await participation.stop()
         if stance != item.stance:
+            with contextlib.suppress(InputError, RunError):  # the hub should hear of a full disk too
+                self._ledger.record("stance", study=item.study[:80], stance=stance, reason=reason)
             await line.tell(item, stance, reason)
             item.stance = stance
 

@@ -3,6 +3,7 @@
 The running site writes the policy and the offers. `steadfed site` writes the decisions, from another process.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,7 @@ class Terms(BaseModel, frozen=True):
     """The policy in force, and the code that the site's command line names."""
 
     policy: Policy = Policy()
+    source: Path | None = None  # the policy's file
     backbone: bool = False
     plugins: tuple[str, ...] = ()
 
@@ -84,7 +86,8 @@ class Desk:
             rules = Policy.read(policy)
         elif (rules := desk.policy.model_copy(update={"approve": "manual"})) != Policy():
             events.warn("note", "there is no --policy, so the last one's limits stay, and studies are approved by hand")
-        desk._store(Terms(policy=rules, backbone=code.backbone is not None, plugins=code.plugins))
+        source = None if policy is None else policy.absolute()
+        desk._store(Terms(policy=rules, source=source, backbone=code.backbone is not None, plugins=code.plugins))
         return desk
 
     @property
@@ -94,6 +97,15 @@ class Desk:
     @property
     def policy(self) -> Policy:
         return self._terms.policy
+
+    def edited_policy(self) -> Path | None:
+        """The policy's file, if it now says something else. It is read at a start, never while it is half saved."""
+        if (source := self._terms.source) is None or not os.access(source, os.R_OK):
+            return None
+        try:
+            return None if Policy.read(source) == self.policy else source
+        except InputError:
+            return source
 
     @property
     def _terms(self) -> Terms:

@@ -46,6 +46,7 @@ class Policy(Section):
     min_rows: Count = 5
     models: Models | None = added(None)
     max_epsilon: Positive | None = added(None)
+    describe: bool = True  # whether it describes its table for `hub draft`
 
     @field_validator("targets", "columns", "models", "max_epsilon", mode="before")
     @classmethod
