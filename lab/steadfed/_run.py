@@ -19,7 +19,8 @@ from steadfed._standing import cautions, warn
 from steadfed_core.errors import InputError
 from steadfed_runtime import events, storage
 from steadfed_runtime.documents import Document, to_yaml
-from steadfed_server.store.run_folder import RunFolder, refuse_changes
+from steadfed_server.store.resuming import refuse_changes
+from steadfed_server.store.run_folder import IDENTITY, RunFolder, clear_a_failed_start, rounds_done
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,13 @@ def run(
     setup = load_setup(source, overrides or {})
     if transport == "inprocess":
         check_needs_no_network(setup)
-    if resume:
-        check_resumable(setup, folder, started=RunFolder.exists(folder))
+    never_started = clear_a_failed_start(folder, also=(IDENTITY, Path("server.yaml"), Path("data.json")))
+    if resume and not never_started:
+        changed = check_resumable(setup, folder, started=RunFolder.exists(folder), done=rounds_done(folder))
         setup = as_first_spelled(setup, folder)
+        if changed:
+            with RunFolder(folder, setup.federation):
+                _record(setup, folder)
     else:
         _create(setup, folder)
     _announce(setup)
@@ -103,6 +108,10 @@ def default_folder(stem: str) -> Path:
 
 def _create(setup: Setup, folder: Path) -> None:
     RunFolder.create(folder, setup.federation, setup.coordinator_secret)
+    _record(setup, folder)
+
+
+def _record(setup: Setup, folder: Path) -> None:
     storage.write_file(folder / "server.yaml", to_yaml(setup.federation.plain()))
     record_experiment(setup, folder)
 
@@ -112,7 +121,8 @@ def record_experiment(setup: Setup, folder: Path) -> None:
     storage.write_file(folder / "experiment.yaml", to_yaml(setup.experiment.plain()))
 
 
-def check_resumable(setup: Setup, folder: Path, *, started: bool = True) -> None:
+def check_resumable(setup: Setup, folder: Path, *, started: bool = True, done: int | None = None) -> bool:
+    """Raises InputError if it is not. Some settings may change in a run that has `done` rounds; returns whether any has."""
     if not started or not (folder / "experiment.yaml").exists():
         raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
     old, new = (
@@ -121,9 +131,11 @@ def check_resumable(setup: Setup, folder: Path, *, started: bool = True) -> None
     )
     for key in ("path", "test_path"):  # the data may move, as long as it stays the same
         old["data"][key] = new["data"].get(key)
-    refuse_changes(folder, old | {"controls": new["controls"]}, new)  # they may be added to a finished run
+    old["controls"] = new["controls"]  # they may be added to a finished run
+    refuse_changes(folder, old, new, done=done)
     if storage.read_json(folder / "data.json")["sha256"] != setup.data_digest():
         raise InputError(f"cannot resume {folder}: the data in data.path has changed. Restore it, or start a new run.")
+    return old != new
 
 
 def _announce(setup: Setup) -> None:

@@ -4,58 +4,19 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import torch
 
 from steadfed import DivergedError
 from steadfed._launch.roles import read_federation
 from steadfed_core.compressors.masks import mask
 from steadfed_core.methods.values import RoundKind
 from steadfed_runtime.wire import federation_pb2 as pb
-from steadfed_runtime.wire.framing import Reply
 from steadfed_server.rounds import cohorts
-from steadfed_server.rounds.coordinator import Coordinator
-from steadfed_server.store.run_folder import RunFolder
 from steadfed_worker.learning.replica import Replica
 from support import formulas
-from support.experiments import rounds, server_file
+from support.driver import CPU, Driver, rows
+from support.experiments import server_file
 
-CPU = torch.device("cpu")
 MARINA = {"kind": "marina", "lr": 0.1, "p": 1e-9, "clip": 0.5}
-
-
-class Driver:
-    def __init__(self, folder, overrides=None, names="abcde"):
-        settings = {"rounds": 1000, "evaluate_every": 1000} | (overrides or {})
-        federation = read_federation(server_file(folder / "server.yaml", names, settings), {})
-        self.out = folder / "run"
-        RunFolder.create(self.out, federation, b"secret")
-        self.coordinator = Coordinator(federation, RunFolder(self.out, federation), CPU, durable=False)
-        self._exchanges = self.coordinator.exchanges()
-        self.exchange = next(self._exchanges)
-
-    @property
-    def x(self):
-        return self.coordinator.progress.state.x.double().numpy()
-
-    @property
-    def g(self):
-        return self.coordinator.progress.state.g.double().numpy()
-
-    def send(self, name, values, **changes):
-        payload = np.asarray(values, dtype="<f4").tobytes()
-        head = {"round": self.exchange.round, "kind": self.exchange.kind, "size": len(payload)} | changes
-        self.exchange.deliver(name, Reply(pb.Reply(**head), payload))
-
-    def round(self, rows=()):
-        """Send the rows for the cohort's first clients, and close the round."""
-        for name, row in zip(self.exchange.cohort, rows, strict=False):
-            self.send(name, row)
-        self.exchange = next(self._exchanges)
-        return rounds(self.out)[-1]
-
-
-def rows(seed, n=5, d=4, scale=1.0):
-    return (scale * np.random.default_rng(seed).normal(size=(n, d))).astype(np.float32).astype(np.float64)
 
 
 def clipped(vectors, radius):

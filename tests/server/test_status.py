@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from steadfed_core.metrics import metric_of
 from steadfed_server.status import Status
+from steadfed_server.transport.connections import Connections
 from support.experiments import server_file
 from support.wire import RawClient
 
@@ -52,8 +53,8 @@ def test_health_metrics_and_the_limits_of_the_endpoint(paused):
 def test_the_page_is_given_the_median_constant_answer_of_the_last_scored_evaluation():
     federation = SimpleNamespace(headline=metric_of("mse"), rounds=9)
     coordinator = SimpleNamespace(federation=federation, progress=SimpleNamespace(traffic={}, round=2, failed_rounds=0))
-    status = Status(coordinator, SimpleNamespace(absent=list))
-    record = {"round": 1, "missing": [], "rejected": {}, "clipped": []}
+    status = Status(coordinator, Connections([], 1))
+    record = {"round": 1, "missing": [], "rejected": {}, "clipped": [], "reply_seconds": {}}
     status.observe(record, {"metric": {"a": 1.0}, "constant": {"mse": {"a": 2.0, "b": 3.0, "c": 99.0}}})
     status.observe(record, {"metric": {}, "constant": {"mse": {}}})
     assert status.snapshot()["constant"] == 3

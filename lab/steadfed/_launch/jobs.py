@@ -27,6 +27,11 @@ def spread(setup: Setup, sites: Sequence[Site], processes: int | None) -> tuple[
     return deal(honest, processes or default), deal(attackers, processes or 1)
 
 
+def may_pause(setup: Setup) -> bool:
+    """Attackers on the protocol may stay silent for good, and nobody is there to take them off the roster."""
+    return not any(strategy.attack.needs_network for strategy in setup.strategies.values())
+
+
 def worker_job(setup: Setup, sites: list[Site], server: Address, taps: list[Address], device: str) -> WorkerJob:
     return WorkerJob(device=device, code=setup.code, server=server, sites=sites, taps=taps, told=setup.told)
 

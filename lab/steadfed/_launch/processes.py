@@ -74,6 +74,7 @@ def launch(setup: Setup, out: Path, scratch: Path, device: str, processes: int |
             listen=server,
             wait=jobs.START_SECONDS,
             durable=False,
+            pauses=jobs.may_pause(setup),
             status=Address("127.0.0.1", 0),
         )
         start("server", serving)

@@ -85,6 +85,7 @@ class ServerJob(_Job):
     listen: Address
     wait: float
     durable: bool = True
+    pauses: bool = True
     certs: Path | None = None
 
     def create_folder(self, *, resume: bool) -> None:
@@ -110,7 +111,7 @@ class ServerJob(_Job):
             from steadfed_server.transport.serve import ServerOptions, serve
 
             coordinator = Coordinator(self.federation, folder, choose_device(self.device), durable=self.durable)
-            options = ServerOptions(self.listen, self.wait, self.keepalive, self._trust(), self.status)
+            options = ServerOptions(self.listen, self.wait, self.keepalive, self._trust(), self.status, self.pauses)
             return run_loop(serve(coordinator, options))
 
 

@@ -6,13 +6,14 @@ A round is a transaction: it, and the evaluation that follows it, count once its
 import logging
 import statistics
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
+from functools import partial
+from typing import TypeVar
 
-import numpy as np
 import torch
 
 from steadfed_core import contracts, scaling
-from steadfed_core.errors import DivergedError, RunError
+from steadfed_core.errors import DivergedError, listing
 from steadfed_core.methods.values import Replies, RoundKind
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.randomness import derive, derive_seed, generator
@@ -20,8 +21,8 @@ from steadfed_core.settings.federation import Federation
 from steadfed_runtime import events
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
-from steadfed_runtime.wire.kinds import task_kind
-from steadfed_server.rounds import advance, cohorts
+from steadfed_runtime.wire.kinds import ROUND_KINDS, task_kind
+from steadfed_server.rounds import advance, cohorts, roster, scale
 from steadfed_server.rounds.downlink import Downlink
 from steadfed_server.rounds.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
 from steadfed_server.store import progress
@@ -30,12 +31,14 @@ from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder
 
 _FAR = 3.0  # times the cohort's median distance from the aggregate
 
+Asked = TypeVar("Asked", bound=Exchange)
+
 
 class Coordinator:
     def __init__(
         self, federation: Federation, folder: RunFolder, device: torch.device, *, durable: bool, resumable: bool = True
     ) -> None:
-        self.federation = federation
+        self.federation = self._study = self._wanted = federation
         self.on_round: Callable[[Record, Record | None], object] = lambda _record, _evaluation: None
         self._folder, self._secret = folder, folder.secret
         self._device, self._durable, self._resumable = device, durable, resumable
@@ -45,7 +48,7 @@ class Coordinator:
         contracts.try_out(federation.compression, shared.x, half=federation.wire_type == "bfloat16")
         self._know_scaling: set[str] = set()
         self._shapes = {name: view.shape for name, view in shared.named(shared.x).items()}
-        self.progress = progress.load(folder.state, federation.names, device) or progress.Progress.initial(
+        self.progress = progress.load(folder.state, folder.first_roster, device) or progress.Progress.initial(
             advance.start(federation, shared.x), federation.names
         )
         masked = federation.compression.common_count(self.d) is not None
@@ -57,6 +60,37 @@ class Coordinator:
     @property
     def finished(self) -> bool:
         return self.progress.round == self.federation.rounds
+
+    def set_roster(self, names: Collection[str]) -> None:
+        """From the next exchange on; any thread may call it. Raises SettingError if the defence would not hold."""
+        self._wanted = roster.with_members(self._study, names)
+
+    @property
+    def roster_changed(self) -> bool:
+        """Since the open exchange was made. If so, and it ends short of its quorum, it is made again."""
+        return self._wanted is not self.federation
+
+    def _seat_the_roster(self) -> None:
+        if self.roster_changed:
+            self.federation = self._wanted
+            self._folder.restate(self.federation)
+        done, names = self.progress, self.federation.names
+        if names != done.members:
+            joined, left = sorted(set(names) - set(done.members)), sorted(set(done.members) - set(names))
+            news = [f"{word} {listing(who)}" for word, who in (("with", joined), ("without", left)) if who]
+            message = ", ".join([f"from round {done.round + 1} the roster has {len(names)} clients", *news])
+            events.emit("roster", message, round=done.round + 1, joined=joined, left=left)
+            done.seat(names, roster.reseat(done.state, done.members, names))
+
+    def _ask(self, make: Callable[[], Asked], traffic: Traffic) -> Generator[Exchange, None, Asked]:
+        while True:
+            self._seat_the_roster()
+            exchange = make()
+            exchange.attendance = roster.attendance(self.federation)
+            yield exchange
+            progress.add_traffic(traffic, exchange.traffic)
+            if not (exchange.is_short and self.roster_changed):
+                return exchange
 
     def exchanges(self) -> Iterator[Exchange]:
         """The transport completes each exchange before it asks for the next."""
@@ -80,28 +114,24 @@ class Coordinator:
 
     def _agree_on_scaling(self, traffic: Traffic) -> Generator[Exchange, None, dict[str, Reason]]:
         """Once, before the first round. Returns who was rejected."""
-        federation, rejected = self.federation, dict[str, Reason]()
-        while federation.data.awaits_scaling and self.progress.scaling is None:
-            exchange = Summaries(federation.names, scaling.summary_bytes(federation.data))
-            yield exchange
-            progress.add_traffic(traffic, exchange.traffic)
+        rejected, heard, size = dict[str, Reason](), 0, scaling.summary_bytes(self.federation.data)
+
+        def make() -> Summaries:
+            return Summaries(self.federation.names, size, at_least=heard + 1)
+
+        while self.federation.data.awaits_scaling and self.progress.scaling is None:
+            exchange = yield from self._ask(make, traffic)
             rejected |= exchange.rejected
-            names = [name for name in federation.names if name in exchange.accepted]
-            if len(names) >= exchange.quorum:
-                # Even an undefended run should not lose its scale to a fifth of the sites.
-                f = max(federation.full_stage().f, -(-len(names) // 5))
-                self.progress.scaling = scaling.combine(
-                    np.stack([scaling.unpack(exchange.payloads[n]) for n in names]), f
-                )
-            elif len(names) + len(exchange.pending) < exchange.quorum:
-                raise RunError("most clients sent an invalid summary of their data, so it cannot be standardised.")
-            else:
-                events.warn("waiting", f"only {len(names)} clients have summarised their data; asking again")
+            try:
+                self.progress.scaling = scale.agree(self.federation, exchange)
+            except scale.DisputeError as dispute:
+                heard = len(exchange.accepted)
+                events.warn("waiting", f"{dispute}; asking again, and waiting for {listing(exchange.missing)}")
         return rejected
 
-    def _train(self, number: int, traffic: Traffic) -> Generator[Exchange, None, Record]:
-        federation, state = self.federation, self.progress.state
-        kind = advance.next_round(federation, state, generator(self._secret, "coin", number).random())
+    def _updates(self, number: int) -> Updates:
+        federation = self.federation
+        kind = advance.next_round(federation, self.progress.state, generator(self._secret, "coin", number).random())
         stage = federation.sampling_stage(kind)
         cohort = cohorts.sample(federation, kind, generator(self._secret, "cohort", number))
         seeds = {name: self._mask_seed(number, kind, name) for name in cohort}
@@ -109,8 +139,15 @@ class Coordinator:
         exchange = Updates(
             number, task_kind(kind), codecs, stage.quorum, self._task_maker(number, task_kind(kind), seeds)
         )
-        yield exchange
-        self._note_replies(exchange, traffic)
+        exchange.enough = max(stage.quorum, stage.vectors_needed)
+        return exchange
+
+    def _train(self, number: int, traffic: Traffic) -> Generator[Exchange, None, Record]:
+        exchange = yield from self._ask(partial(self._updates, number), traffic)
+        self._note_replies(exchange)
+        federation, state, cohort = self.federation, self.progress.state, exchange.cohort
+        kind = ROUND_KINDS[exchange.kind]
+        stage, seed = federation.sampling_stage(kind), self._mask_seed(number, kind, cohort[0])
         record: Record = {
             "round": number,
             "kind": kind.name.lower(),
@@ -120,29 +157,34 @@ class Coordinator:
             "clipped": [],
             "far": [],
             "radius": None,
-            "failed": len(exchange.accepted) < stage.quorum,
+            "failed": exchange.is_short,
+            "slow": exchange.left_behind,
+            "reply_seconds": {name: round(seconds, 4) for name, seconds in sorted(exchange.seconds.items())},
         }
         if record["failed"]:
             return record
         names, vectors = exchange.take_vectors(stage.vectors_needed, self._device)
-        mask = codecs[cohort[0]].common_coordinates(self._device)
+        mask = self.plan.codec(self.d, kind, seed).common_coordinates(self._device)
         defence = federation.aggregating_stage(kind).defence(generator(self._secret, "buckets", number))
         replies = Replies(kind, vectors, len(names), mask, federation.compression, defence)
         step = advance.advance(federation, state, replies, names, number)
         self.progress.state = step.state
         self.progress.last_accepted |= dict.fromkeys(names, number)
-        self._downlink.advance(step.state, seeds[cohort[0]], step.changed)
+        self._downlink.advance(step.state, seed, step.changed)
         clipped = [name for name, was in zip(names, step.clipped, strict=True) if was]
         limit = _FAR * statistics.median_low(step.distances)
         far = [name for name, distance in zip(names, step.distances, strict=True) if distance > limit > 0]
         return record | {"clipped": clipped, "far": far, "radius": step.radius}
 
     def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, Record]:
-        federation = self.federation
-        kind = pb.FINAL if number == federation.rounds else pb.EVALUATE
-        exchange = Scores(number, kind, federation.names, federation.measured, self._task_maker(number, kind, {}))
-        yield exchange
-        self._note_replies(exchange, traffic)
+        kind = pb.FINAL if number == self.federation.rounds else pb.EVALUATE
+
+        def make() -> Scores:
+            federation, tasks = self.federation, self._task_maker(number, kind, {})
+            return Scores(number, kind, federation.names, federation.measured, tasks, roster.attendance(federation))
+
+        exchange = yield from self._ask(make, traffic)
+        self._note_replies(exchange)
         record["rejected"] = dict(sorted((exchange.rejected | record["rejected"]).items()))
         return {"round": number, **exchange.claims(), "missing": exchange.missing}
 
@@ -170,8 +212,7 @@ class Coordinator:
 
         return make
 
-    def _note_replies(self, exchange: Exchange, traffic: Traffic) -> None:
-        progress.add_traffic(traffic, exchange.traffic)
+    def _note_replies(self, exchange: Exchange) -> None:
         for name in exchange.accepted:
             self._downlink.confirm(name)
         self._know_scaling |= exchange.accepted
@@ -179,7 +220,7 @@ class Coordinator:
         broken = self.progress.not_finite
         broken -= exchange.accepted
         broken |= {name for name, reason in exchange.rejected.items() if reason is Reason.NOT_FINITE}
-        if 2 * len(broken) > len(self.progress.last_accepted):
+        if 2 * len(broken) > len(self.progress.members):
             raise DivergedError("most clients report numbers that are not finite")
 
     def _commit(self, record: Record, evaluation: Record | None, traffic: Traffic) -> None:
@@ -198,7 +239,9 @@ class Coordinator:
 
     def _announce(self, record: Record, evaluation: Record | None) -> None:
         label = f"round {record['round']} of {self.federation.rounds}"
-        fields = {key: value for key, value in record.items() if key not in ("bytes_by_client", "time")}
+        fields = {
+            key: value for key, value in record.items() if key not in ("bytes_by_client", "reply_seconds", "time")
+        }
         if record["failed"]:
             events.warn("round", f"{label} failed: too few valid replies", **fields)
         else:

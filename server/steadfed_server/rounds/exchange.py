@@ -39,11 +39,15 @@ class Exchange:
         self.kind = kind
         self.cohort = cohort
         self.quorum = quorum
+        self.attendance = 0  # with fewer of the roster present, a transport waits for the quorum
+        self.enough = quorum  # with fewer replies, it waits even for the slow
         self.asked = len(cohort)  # a transport lowers it if it skips clients that it knows to be gone
         self.pending = set(cohort)
         self.accepted: set[str] = set()
         self.rejected: dict[str, Reason] = {}
         self.traffic: Traffic = {}
+        self.seconds: dict[str, float] = {}  # that each reply took
+        self.left_behind: list[str] = []  # the slow, whom the transport did not wait for
         self._members = frozenset(cohort)
         self._make_task = make_task
         self._resent: set[str] = set()
@@ -55,6 +59,20 @@ class Exchange:
     @property
     def missing(self) -> list[str]:
         return [name for name in self.cohort if name in self.pending]
+
+    @property
+    def refused(self) -> frozenset[str]:
+        """Those who used their turn on a reply that was rejected."""
+        return self._members - self.pending - self.accepted
+
+    @property
+    def is_short(self) -> bool:
+        return len(self.accepted) < self.quorum
+
+    @property
+    def lacks_replies(self) -> bool:
+        """Whether it is short of its quorum, and those who have yet to answer could make that up."""
+        return len(self.accepted) < self.quorum <= len(self.accepted) + len(self.pending)
 
     def task(self, name: str) -> Task:
         task = self._make_task(name, name in self._resent)
@@ -167,8 +185,9 @@ class Scores(Exchange):
         roster: list[str],
         metrics: list[Metric],
         make_task: Callable[[str, bool], Task],
+        quorum: int = 0,
     ) -> None:
-        super().__init__(round_number, kind, roster, 0, make_task)
+        super().__init__(round_number, kind, roster, quorum, make_task)
         self._headline, self._bounds = metrics[0].name, {metric.name: metric.bounds for metric in metrics}
         self._scores: dict[str, tuple[dict[str, float], dict[str, float], float]] = {}
 
@@ -204,8 +223,9 @@ class Scores(Exchange):
 
 
 class Summaries(Exchange):
-    def __init__(self, roster: list[str], size: int) -> None:
-        super().__init__(0, pb.SUMMARY, roster, len(roster) // 2 + 1, lambda *_: Task(pb.Task(kind=pb.SUMMARY)))
+    def __init__(self, roster: list[str], size: int, at_least: int = 0) -> None:
+        quorum = min(len(roster), max(len(roster) // 2 + 1, at_least))
+        super().__init__(0, pb.SUMMARY, roster, quorum, lambda *_: Task(pb.Task(kind=pb.SUMMARY)))
         self._size = size
         self.payloads: dict[str, bytearray] = {}
 

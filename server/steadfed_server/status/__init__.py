@@ -1,7 +1,8 @@
 """What a running coordinator shows of itself: a page, its data, and Prometheus metrics."""
 
 import json
-from collections import Counter, deque
+import statistics
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
@@ -17,6 +18,7 @@ from steadfed_server.transport.connections import Connections
 
 _ROUNDS_SHOWN = 12
 _EVALUATIONS_SHOWN = 500
+_REPLIES_TIMED = 20
 
 
 class Status(Collector):
@@ -27,12 +29,15 @@ class Status(Collector):
         self._recent: deque[Record] = deque(maxlen=_ROUNDS_SHOWN)
         self._curve: deque[tuple[int, float]] = deque(maxlen=_EVALUATIONS_SHOWN)
         self._constant: float | None = None
+        self._seconds: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_REPLIES_TIMED))
         self._counts: dict[str, Counter[str]] = {key: Counter() for key in ("missing", "rejected", "clipped")}
 
     def observe(self, record: Record, evaluation: Record | None) -> None:
         for key, counter in self._counts.items():
             counter.update(iter(record[key]))
-        self._recent.append({key: value for key, value in record.items() if key != "bytes_by_client"})
+        for name, seconds in record["reply_seconds"].items():
+            self._seconds[name].append(seconds)
+        self._recent.append({key: record[key] for key in record if key not in ("bytes_by_client", "reply_seconds")})
         if evaluation is not None and (median := median_claim(evaluation["metric"])) is not None:
             self._curve.append((record["round"], median))
             self._constant = median_claim(evaluation["constant"][self._coordinator.federation.headline.name])
@@ -49,26 +54,28 @@ class Status(Collector):
         }
 
     def snapshot(self) -> dict[str, Any]:
-        federation, done, absent = (
-            self._coordinator.federation,
-            self._coordinator.progress,
-            set(self._connections.absent()),
-        )
+        federation, done, connections = self._coordinator.federation, self._coordinator.progress, self._connections
+        states = dict.fromkeys(connections.names, "connected")
+        for state, names in (("silent", connections.silent), ("absent", connections.absent())):
+            states |= {name: state for name in names if name in states}
         clients = [
             {
                 "name": name,
-                "state": "absent" if name in absent else "silent" if name in self._connections.silent else "connected",
+                "state": states.get(name, "off the roster"),
+                "slow": name in connections.slow,
+                "reply_seconds": statistics.median(self._seconds[name]) if name in self._seconds else None,
                 "bytes_up": up,
                 "bytes_down": down,
                 **{key: counter[name] for key, counter in self._counts.items()},
             }
-            for name, (up, down) in done.traffic.items()
+            for name, (up, down) in (dict.fromkeys(states, (0, 0)) | done.traffic).items()
         ]
         return {
             "format": 1,
             "round": done.round,
             "rounds": federation.rounds,
             "failed_rounds": done.failed_rounds,
+            "paused": connections.paused,
             "metric": federation.headline.name,
             "curve": list(self._curve),
             "constant": self._constant,
@@ -83,6 +90,12 @@ class Status(Collector):
         yield CounterMetricFamily("steadfed_failed_rounds", "Rounds below their quorum", now["failed_rounds"])
         yield GaugeMetricFamily("steadfed_rounds_planned", "Rounds in the whole run", now["rounds"])
         yield GaugeMetricFamily("steadfed_clients_connected", "Clients that are connected and answer", connected)
+        yield GaugeMetricFamily("steadfed_paused", "Whether the run is paused", now["paused"] is not None)
+        times = GaugeMetricFamily("steadfed_reply_seconds", "The median of its latest reply times", labels=["client"])
+        for client in now["clients"]:
+            if client["reply_seconds"] is not None:
+                times.add_metric([client["name"]], client["reply_seconds"])
+        yield times
         if self._recent:
             yield GaugeMetricFamily("steadfed_round_seconds", "The last round's length", self._recent[-1]["seconds"])
         if self._curve:

@@ -28,9 +28,12 @@ function drawCurve({ curve, rounds, metric, constant }) {
 
 function draw(status) {
   const connected = status.clients.filter((client) => client.state === "connected").length;
+  const members = status.clients.filter((client) => client.state !== "off the roster").length;
   byId("headline").textContent =
     `Round ${status.round} of ${status.rounds}, ${status.failed_rounds} failed. ` +
-    `${connected} of ${status.clients.length} clients are connected.`;
+    `${connected} of ${members} clients are connected.`;
+  byId("paused").hidden = !status.paused;
+  byId("paused").textContent = `Paused: ${status.paused}.`;
   byId("bar").value = status.round / status.rounds;
   drawCurve(status);
   fill("rounds", status.recent.reverse().map((r) => [
@@ -40,6 +43,7 @@ function draw(status) {
   ]));
   fill("clients", status.clients.map((c) => [
     c.name, c.state, c.missing, c.rejected, c.clipped, bytes(c.bytes_up), bytes(c.bytes_down),
+    c.reply_seconds === null ? "" : `${c.reply_seconds.toFixed(2)} s${c.slow ? " (slow: not waited for)" : ""}`,
   ]));
 }
 

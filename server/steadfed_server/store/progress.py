@@ -1,7 +1,6 @@
 """Everything that a coordinator must remember between rounds, and its checkpoints."""
 
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +29,17 @@ class Progress:
     not_finite: set[str] = field(default_factory=set)  # clients whose latest reply was not finite
     scaling: Summary | None = None
     log_sizes: dict[str, int] = field(default_factory=dict)
+    members: list[str] = field(default_factory=list)  # the roster in force. `last_accepted` also has former members
 
     @classmethod
     def initial(cls, state: State, names: list[str]) -> "Progress":
-        return cls(state, dict.fromkeys(names, 0), dict.fromkeys(names, (0, 0)))
+        return cls(state, dict.fromkeys(names, 0), dict.fromkeys(names, (0, 0)), members=names)
+
+    def seat(self, names: list[str], state: State) -> None:
+        self.members, self.state = names, state
+        self.last_accepted = dict.fromkeys(names, 0) | self.last_accepted
+        self.traffic = dict.fromkeys(names, (0, 0)) | self.traffic
+        self.not_finite &= set(names)
 
     def count(self, traffic: Traffic) -> None:
         add_traffic(self.traffic, traffic)
@@ -50,12 +56,13 @@ def save(folder: Path, progress: Progress, *, durable: bool) -> None:
     tensors = {"x": state.x, "g": state.g} | {_STATE + name: tensor for name, tensor in state.tensors.items()}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
     arrays["last_accepted"] = np.array(list(progress.last_accepted.values()), dtype=np.int64)
-    arrays["traffic"] = np.fromiter(chain.from_iterable(progress.traffic.values()), np.int64).reshape(-1, 2)
+    arrays["traffic"] = np.array([progress.traffic[name] for name in progress.last_accepted], dtype=np.int64)
     if progress.scaling is not None:
         arrays["scaling"] = progress.scaling
     facts = {
         "format": _FORMAT,
         "roster": list(progress.last_accepted),  # whose rows `last_accepted` and `traffic` have
+        "members": progress.members,
         "round": progress.round,
         "failed_rounds": progress.failed_rounds,
         "seconds": progress.seconds,
@@ -65,8 +72,9 @@ def save(folder: Path, progress: Progress, *, durable: bool) -> None:
         "numbers": dict(state.numbers),
     }
     storage.write_tensors(storage.checkpoint_path(folder, progress.round), arrays, facts, durable=durable)
-    for old in storage.checkpoint_rounds(folder)[:-_KEPT]:
-        storage.checkpoint_path(folder, old).unlink()
+    with storage.writing(folder):
+        for old in storage.checkpoint_rounds(folder)[:-_KEPT]:
+            storage.checkpoint_path(folder, old).unlink()
 
 
 def load(folder: Path, names: list[str], device: torch.device) -> Progress | None:
@@ -99,6 +107,7 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
             set(facts["not_finite"]),
             arrays.get("scaling"),
             facts["log_sizes"],
+            facts.get("members", facts["roster"]),
         )
     if damage:
         raise InputError(f"{' '.join(damage)} Restore a checkpoint from a backup, or start a new run.")

@@ -13,7 +13,7 @@ from steadfed_core.vectors import to_bytes
 from steadfed_runtime import storage
 from steadfed_server.rounds.exchange import Traffic
 from steadfed_server.store.progress import Progress, add_traffic
-from steadfed_server.store.run_folder import ROUNDS, RunFolder, claims_by_metric, final_claims
+from steadfed_server.store.run_folder import ROUNDS, SUMMARY, RunFolder, claims_by_metric, final_claims
 
 Record = dict[str, Any]
 
@@ -43,7 +43,7 @@ def write_results(
             f"every round failed, so nothing was trained. {folder.path / ROUNDS} lists who was missing or "
             "rejected. Raise cohort.deadline, or lower cohort.quorum."
         )
-    summary_path = folder.path / "summary.json"
+    summary_path = folder.path / SUMMARY
     if summary_path.exists():
         return storage.read_json(summary_path)
     if farewell:

@@ -1,21 +1,24 @@
 """The coordinator's files in a run's folder. Nothing here imports torch."""
 
+import contextlib
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from steadfed_core.errors import InputError, listing
+from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
 from steadfed_runtime import storage
-from steadfed_runtime.documents import changed_keys
+from steadfed_server.store.resuming import refuse_changes
 
 ROUNDS = "rounds.jsonl"
 EVALUATIONS = "evaluations.jsonl"
+SUMMARY = "summary.json"  # a run that has one is finished
 IDENTITY = Path("coordinator", "run.json")
 
 
@@ -33,37 +36,63 @@ def claim(path: Path, *, resumable: bool = True) -> None:
         )
 
 
-def refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    if changed := changed_keys(old, new):
-        raise InputError(
-            f"cannot resume {path} with changed settings: {listing(changed)}.\n"
-            "Restore them, or start a new run with another --out."
-        )
+def clear_a_failed_start(path: Path, also: Collection[Path] = ()) -> bool:
+    """Empties a folder that holds only what a full disk or a kill left of its creation. Returns whether it did.
+
+    `also` are the files that the caller writes before it counts a run as started.
+    """
+    state = path / IDENTITY.parent
+    with contextlib.suppress(OSError):
+        files = [file for file in chain(state.iterdir(), path.iterdir()) if file != state]
+        if all(file.suffix == ".partial" or file.relative_to(path) in also for file in files):
+            for file in files:
+                file.unlink()
+            state.rmdir()
+            return True
+    return False
+
+
+def rounds_done(path: Path) -> int:
+    return max(storage.checkpoint_rounds(path / IDENTITY.parent), default=0)
+
+
+def reopen(path: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """If the new settings give a finished run more to do, it is no longer finished."""
+    if any(old.get(key) != new.get(key) for key in ("rounds", "patience")):
+        with storage.writing(path / SUMMARY):
+            (path / SUMMARY).unlink(missing_ok=True)
 
 
 class RunFolder:
-    """Held by one coordinator at a time."""
+    """Held by one coordinator at a time. Entering it records the settings, as far as they may change on resuming."""
 
     def __init__(self, path: Path, federation: Federation) -> None:
         self.path, self.federation = path, federation
         self.state = path / IDENTITY.parent
         if not self.exists(path):
             raise InputError(f"{path} holds no run to resume. Check --out, or leave out --resume.")
-        stored = storage.read_json(path / IDENTITY)
+        self._identity = storage.read_json(path / IDENTITY)
         # Validating again fills in the defaults of keys that are newer than the folder.
-        old, new = Federation.model_validate(stored["settings"]).plain(), federation.plain()
+        stored = Federation.model_validate(self._identity["settings"])
+        old, new = stored.plain(), federation.plain()
         # An older folder lacks these, which only record how its files were read all along.
         unsaid = {key: new["schema"][key] for key in ("first_index", "channels") if key in new["schema"]}
-        refuse_changes(path, old | {"schema": unsaid | old["schema"]}, new)
-        self.secret = bytes.fromhex(stored["secret"])
+        self._stored = old | {"schema": unsaid | old["schema"]}
+        refuse_changes(path, self._stored, new, done=rounds_done(path))
+        self.secret = bytes.fromhex(self._identity["secret"])
+        self.first_roster: list[str] = self._identity.get("first_roster", stored.names)
         self._lock = FileLock(self.state / "lock", thread_local=False)
 
     @staticmethod
     def exists(path: Path) -> bool:
-        return (path / IDENTITY).exists()
+        try:
+            return (path / IDENTITY).exists()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}. Fix the folder's permissions.") from None
 
     @staticmethod
     def create(path: Path, federation: Federation, secret: bytes | None = None) -> None:
+        clear_a_failed_start(path)
         claim(path)
         with storage.writing(path):
             (path / IDENTITY.parent).mkdir()
@@ -71,11 +100,25 @@ class RunFolder:
         storage.write_json(path / IDENTITY, identity, private=True)
 
     def __enter__(self) -> "RunFolder":
-        try:
-            self._lock.acquire(timeout=1)
-        except Timeout:
-            raise InputError(f"another coordinator is running in {self.path}. Stop it first.") from None
+        with storage.writing(self.state / "lock"):
+            try:
+                self._lock.acquire(timeout=1)
+            except Timeout:
+                raise InputError(f"another coordinator is running in {self.path}. Stop it first.") from None
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._lock.release)
+            reopen(self.path, self._stored, self.federation.plain())
+            if not (self.path / SUMMARY).exists():
+                self.restate(self.federation)
+            on_failure.pop_all()
         return self
+
+    def restate(self, federation: Federation) -> None:
+        """These are the run's settings from now on."""
+        if (settings := federation.plain()) != self._stored:
+            identity = self._identity | {"settings": settings, "first_roster": self.first_roster}
+            storage.write_json(self.path / IDENTITY, identity, private=True)
+        self.federation, self._stored = federation, settings
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
@@ -92,8 +135,10 @@ class RunFolder:
 
     def truncate(self, log: str, size: int) -> None:
         """Drop what was logged after the last checkpoint: those rounds will run again."""
-        with storage.writing(self.path / log), (self.path / log).open("ab") as file:
-            file.truncate(min(size, file.tell()))
+        with storage.writing(self.path / log), (self.path / log).open("a+b") as file:
+            # `replace_last` may have lengthened the checkpoint's last line.
+            file.seek(min(size, file.tell()) - 1 if size and file.tell() else 0)
+            file.truncate(file.tell() + len(file.readline()) if size else 0)
 
     def last(self, log: str) -> dict[str, Any]:
         return read_log(self.path / log, last=1)[0]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 
 import grpc
 from cryptography import x509
@@ -13,15 +13,19 @@ from steadfed_core.errors import listing
 from steadfed_runtime import events
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
-from steadfed_server.rounds.exchange import Exchange, Reason, Traffic
+from steadfed_server.rounds.exchange import Exchange, Reason, Traffic, Updates
 from steadfed_server.store.progress import add_traffic
+from steadfed_server.transport.gate import OFF_THE_ROSTER
 from steadfed_server.transport.meter import Meter
+from steadfed_server.transport.pace import Pace, most_left_behind
 
 _GOODBYE_SECONDS = 3.0
 _LINGER_SECONDS = 1.0
 _MAX_BENCH_ROUNDS = 64
 _DOWNLOADS = 8
 _TURN_SECONDS = 0.25
+_REMINDER_SECONDS = 300.0
+_GRACE = 0.5  # for the slow, as a share of the time that the rest took
 
 
 class Link:
@@ -34,6 +38,7 @@ class Link:
         self.ready = False
         self.strikes = 0  # unwanted replies since its last task
         self.ended: asyncio.Future[tuple[grpc.StatusCode, str] | None] = asyncio.get_running_loop().create_future()
+        self.writing: asyncio.Task[bool] | None = None  # its latest frame
         self._outbox: asyncio.Queue[Task | pb.Down] = asyncio.Queue(maxsize=1)
 
     def send(self, message: Task | pb.Down) -> None:
@@ -51,8 +56,16 @@ class Link:
 
 
 class Connections:
-    def __init__(self, names: list[str], deadline: float) -> None:
+    def __init__(
+        self, names: list[str], deadline: float, *, slow_factor: float | None = None, pauses: bool = True
+    ) -> None:
         self.names = names
+        self.paused: str | None = None  # the reason
+        self._pauses, self._roster_changed = pauses, False
+        # A round does not wait for the slow once it has enough replies, and sends none of them a second task to answer.
+        self.slow: set[str] = set()
+        self._slow_factor, self._pace = slow_factor, Pace()
+        self._offered: set[str] = set()  # the open exchange's task
         self.links: dict[str, Link] = {}
         self.exchange: Exchange | None = None
         self.exact = True
@@ -69,6 +82,24 @@ class Connections:
         self._between: dict[str, Reason] = {}
         self._changed = asyncio.Event()
         self._goodbye: pb.Down | None = None
+
+    def set_roster(self, names: list[str]) -> None:
+        """Nobody waits for those who have left, nor for newcomers until they join."""
+        gone = set(self.names) - set(names)
+        self.silent |= set(self.names) ^ set(names)
+        self.names, self._roster_changed = names, True
+        for link in filter(None, map(self.links.get, gone)):
+            link.end((grpc.StatusCode.PERMISSION_DENIED, OFF_THE_ROSTER))
+        self.wake()
+
+    def pause(self, why: str, away: Sequence[str] = ()) -> None:
+        self.paused = f"{why}; waiting for {listing(away)}" if away else why
+        events.warn("paused", f"paused: {self.paused}. No round is spent meanwhile", reason=self.paused, absent=away)
+
+    def unpause(self) -> None:
+        if self.paused is not None:
+            self.paused = None
+            events.emit("resumed", "the pause is over")
 
     def attach(self, link: Link) -> None:
         """A new stream replaces that client's old one, so an identity never has two votes."""
@@ -101,9 +132,13 @@ class Connections:
 
     def heard_from(self, link: Link) -> None:
         """After each whole reply, wanted or not."""
-        if link.name in self.silent and not link.ended.done():
+        name, exchange = link.name, self.exchange
+        is_behind = exchange is None or name not in self._offered
+        if is_behind or (exchange is not None and name not in exchange.pending):
+            self._pace.answered(name)
+        if not link.ended.done() and (name in self.silent or (name in self.slow and is_behind)):
             self.join(link)
-        elif self.exchange is not None and self._complete(self.exchange):
+        elif exchange is not None and self._complete(exchange):
             self.wake()
 
     def _offer(self, link: Link) -> None:
@@ -111,6 +146,8 @@ class Connections:
             link.send(self._goodbye)
         elif self.exchange is not None and link.name in self.exchange.pending and link.name not in self._benched:
             link.strikes = 0
+            self._offered.add(link.name)
+            self._pace.asked(link.name, timed=isinstance(self.exchange, Updates))
             link.send(self.exchange.task(link.name))
 
     def reject(self, name: str, reason: Reason) -> None:
@@ -138,7 +175,7 @@ class Connections:
                 held = False
                 self._downloads.release()
 
-        seconds = min(_TURN_SECONDS, self._deadline / 4 * _DOWNLOADS / len(self.names))
+        seconds = min(_TURN_SECONDS, self._deadline / 4 * _DOWNLOADS / max(1, len(self.names)))
         timer = asyncio.get_running_loop().call_later(seconds, release)
         try:
             yield
@@ -162,56 +199,116 @@ class Connections:
 
     async def gather(self, wait: float, *, majority: bool = True) -> None:
         """Wait for everyone; or, once most are here, for `wait` seconds more, so that nobody can veto the start."""
-        total, start_at, pause = len(self.names), None, 2.0
+        start_at, pause = None, 2.0
         while absent := self.absent():
-            if not majority or 2 * len(absent) < total:
+            if not majority or 2 * len(absent) < len(self.names):
                 start_at = start_at or time.monotonic() + wait
                 if time.monotonic() >= start_at:
                     events.warn("starting", f"going on without {listing(absent)}", absent=absent)
                     self.silent.update(absent)
                     return
+            else:
+                start_at = None
             seconds = pause if start_at is None else min(pause, start_at - time.monotonic())
             await self._until(lambda: not self.absent(), seconds)
             if absent := self.absent():
+                total = len(self.names)
                 message = f"waiting: {total - len(absent)} of {total} clients are here; absent: {listing(absent)}"
                 events.emit("waiting", message, absent=absent)
             pause = min(1.5 * pause, 15.0)
 
+    def _awaited(self, exchange: Exchange) -> Iterator[str]:
+        return (name for name in exchange.pending if name not in self.silent and name not in self._benched)
+
     def _complete(self, exchange: Exchange) -> bool:
-        if any(name not in self.silent and name not in self._benched for name in exchange.pending):
+        if any(name not in self.slow for name in self._awaited(exchange)):
             return False
+        if slow := len(list(self._awaited(exchange))):
+            return len(exchange.accepted) >= exchange.enough and slow <= most_left_behind(len(exchange.cohort))
         # If the round would fail without the silent, they get until the deadline to come back.
-        return not len(exchange.accepted) < exchange.quorum <= len(exchange.accepted) + len(exchange.pending)
+        return self._roster_changed or not exchange.lacks_replies
 
     async def run(self, exchange: Exchange) -> None:
+        """Until everyone has answered, or the deadline. In an outage the exchange stays open, however long it lasts."""
         exchange.rejected, self._between = self._between, {}
+        self.exchange, self._offered, self._roster_changed = exchange, set(), False
+        try:
+            asked = self._whom_to_ask(exchange)
+            exchange.asked = len(asked)
+            self._ask(asked)
+            await self._collect(exchange)
+            while self._pauses and self._is_outage(exchange):
+                await self._sit_out(exchange)
+        finally:
+            self.exchange = None
+        if isinstance(exchange, Updates):
+            exchange.seconds = self._pace.take_seconds()
+        exchange.traffic = self.take_traffic({*exchange.cohort, *exchange.rejected})
+
+    def _whom_to_ask(self, exchange: Exchange) -> list[str]:
+        self._name_the_slow(exchange)
         asked = [name for name in exchange.cohort if name not in self.silent]
         self._benched = {name for name in asked if self._benched_until.get(name, 0) >= exchange.round}
         if exchange.kind == pb.FINAL or len(asked) - len(self._benched) < exchange.quorum:
             self._benched = set()
-        asked = [name for name in asked if name not in self._benched]
-        exchange.asked = len(asked)
-        self.exchange = exchange
-        try:
-            for name in asked:
-                if (link := self.links.get(name)) and link.ready:
-                    self._offer(link)
-            await self._until(lambda: self._complete(exchange), self._deadline)
-        finally:
-            self.exchange = None
-        self._note_misses(exchange)
-        exchange.traffic = self.take_traffic({*exchange.cohort, *exchange.rejected})
+        return [name for name in asked if not (name in self._benched or (name in self.slow and self._pace.owes(name)))]
 
-    def _note_misses(self, exchange: Exchange) -> None:
+    def _name_the_slow(self, exchange: Exchange) -> None:
+        """Everyone is waited for in the final exchange, which gives each site its model."""
+        before, factor = self.slow, self._slow_factor
+        self.slow = set() if factor is None or exchange.kind == pb.FINAL else self._pace.slow(self.names, factor)
+        if new := sorted(self.slow - before):
+            message = f"round {exchange.round}: {listing(new)} often took over {factor:g} times as long as the rest"
+            events.warn("slow", f"{message}, and will not be waited for while enough others answer", clients=new)
+
+    def _ask(self, names: Iterable[str]) -> None:
+        for link in map(self.links.get, names):
+            if link is not None and link.ready:
+                self._offer(link)
+
+    async def _collect(self, exchange: Exchange) -> None:
+        began = time.monotonic()
+        if await self._until(lambda: self._complete(exchange), self._deadline) and self.slow:
+            spent = time.monotonic() - began
+            grace = min(_GRACE * spent, self._deadline - spent)
+            await self._until(lambda: self._offered.isdisjoint(self._awaited(exchange)), grace)
+            exchange.left_behind = sorted(self._awaited(exchange))
         for name in exchange.accepted & self._misses.keys():
-            del self._misses[name]
-        if overdue := sorted(exchange.pending - self.silent - self._benched):
+            del self._misses[name], self._benched_until[name]
+        if overdue := sorted(set(self._awaited(exchange)).difference(exchange.left_behind)):
             message = f"round {exchange.round}: no reply by the deadline from {listing(overdue)}"
             events.warn("overdue", message, round=exchange.round, clients=overdue)
         for name in overdue:
             self.silent.add(name)
             self._benched_until[name] = exchange.round + min(2 ** self._misses[name] - 1, _MAX_BENCH_ROUNDS)
             self._misses[name] += 1
+
+    def _away(self, exchange: Exchange) -> list[str]:
+        away = {*self.absent(), *self.silent, *exchange.refused} - exchange.accepted
+        return [name for name in self.names if name in away]
+
+    def _is_outage(self, exchange: Exchange) -> bool:
+        """A cohort that fails while enough of the roster is here was unlucky, or mostly attackers. That is no outage."""
+        if self._roster_changed or not exchange.lacks_replies:
+            return False
+        return len(self.names) - len(self._away(exchange)) < max(exchange.attendance, exchange.quorum)
+
+    async def _sit_out(self, exchange: Exchange) -> None:
+        """Once enough are back, the rest get a new deadline: if all return, the round is that of an unbroken run."""
+        self._benched = set()
+        self._ask(exchange.pending - self._offered)
+        while self._is_outage(exchange):
+            self.pause(
+                f"round {exchange.round} has {len(exchange.accepted)} of the {exchange.quorum} replies that it needs"
+                if exchange.round
+                else f"the scaling needs {exchange.quorum} sites' summaries, and has {len(exchange.accepted)}",
+                self._away(exchange),
+            )
+            await self._until(lambda: not self._is_outage(exchange), _REMINDER_SECONDS)
+        if not self._roster_changed:
+            self.silent -= exchange.pending
+            self.unpause()
+            await self._collect(exchange)
 
     def take_traffic(self, names: Iterable[str] = ()) -> Traffic:
         """Of those clients, and of streams that have ended. An idle client's pings count when it is next asked."""

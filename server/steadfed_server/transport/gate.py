@@ -16,6 +16,8 @@ from steadfed_server.transport.trust import Trust
 STREAM_BURST = 10
 SECONDS_PER_STREAM = 0.5
 
+OFF_THE_ROSTER = "it has been taken off the roster"
+
 _DENIED = grpc.StatusCode.PERMISSION_DENIED
 
 
@@ -33,6 +35,9 @@ class Gate:
     def __init__(self, names: list[str], trust: Trust | None) -> None:
         self._trust = trust
         self._busy_until = dict.fromkeys(names, 0.0)
+
+    def set_roster(self, names: list[str]) -> None:
+        self._busy_until = {name: self._busy_until.get(name, 0.0) for name in names}
 
     def screen(self, context: Context) -> x509.Certificate | None:
         """Before anything is read, so that a stream which says nothing is limited too."""
@@ -62,6 +67,8 @@ class Gate:
             self._count(hello.name, "Pass your roster name as --name")
         elif hello.name != identity.site_of(certificate):
             raise RefusedError(_DENIED, f"its certificate is that of {identity.site_of(certificate)!r}")
+        elif hello.name not in self._busy_until:
+            raise RefusedError(_DENIED, OFF_THE_ROSTER)
         return hello.name
 
     def _count(self, name: str, advice: str) -> None:

@@ -23,13 +23,17 @@ from steadfed_server.transport.meter import Meter, SocketFinder
 HELLO_SECONDS = 10.0
 MAX_STRIKES = 16
 _LARGE_BYTES = 2**18
+_FLUSH_SECONDS = 1.0
 
 
 class Sessions:
-    def __init__(self, connections: Connections, gate: Gate, finder: SocketFinder, plan: Plan, d: int) -> None:
+    def __init__(
+        self, connections: Connections, gate: Gate, finder: SocketFinder, plan: Plan, d: int, rounds: int = 0
+    ) -> None:
         self._connections, self._gate, self._finder = connections, gate, finder
         text = plan.model_dump_json().encode()
-        self._welcome = list(frames(pb.Down(welcome=pb.Welcome(version=VERSION, size=len(text))), [text]))
+        welcome = pb.Welcome(version=VERSION, size=len(text), rounds=rounds)
+        self._welcome = list(frames(pb.Down(welcome=welcome), [text]))
         # The margin lets a reply that is merely
         # of the wrong length be rejected without ending the stream.
         self._largest = max(8 * d, plan.codec(d, RoundKind.MOMENTUM, 1).size) + summary_bytes(plan.data) + 1024
@@ -60,16 +64,26 @@ class Sessions:
                 half.cancel()
             self._connections.detach(link)
         if status := link.ended.result():
+            if link.writing is not None:  # gRPC loses a status that overtakes a write
+                await asyncio.wait([link.writing], timeout=_FLUSH_SECONDS)
             with contextlib.suppress(grpc.aio.InternalError):
                 await context.abort(*status)
 
     async def _send(self, link: Link, context: Context) -> None:
         """The only writer: gRPC refuses overlapping writes, and a round must never wait for one."""
 
-        async def write(message: Iterable[bytes]) -> None:
-            for frame in message:
+        async def write_frame(frame: bytes) -> bool:
+            with contextlib.suppress(*STREAM_ERRORS):
                 await context.write(frame)
                 link.meter.saw_down(frame)
+                return True
+            return False
+
+        async def write(message: Iterable[bytes]) -> None:
+            for frame in message:
+                link.writing = asyncio.create_task(write_frame(frame))
+                if not await asyncio.shield(link.writing):
+                    raise StreamEndedError
 
         async def send(message: Task | pb.Down) -> None:
             if isinstance(message, pb.Down):
@@ -80,7 +94,7 @@ class Sessions:
                 async with self._connections.turn_to_send():
                     await write(message.frames())
 
-        with contextlib.suppress(*STREAM_ERRORS):
+        with contextlib.suppress(StreamEndedError):
             await write(self._welcome)
             while True:
                 await send(await link.next_message())
