@@ -122,7 +122,7 @@ def record_experiment(setup: Setup, folder: Path) -> None:
 
 
 def check_resumable(setup: Setup, folder: Path, *, started: bool = True, done: int | None = None) -> bool:
-    """Raises InputError if it is not. Some settings may change in a run that has `done` rounds; returns whether any has."""
+    """Raises InputError if it is not. Given the rounds `done`, some settings may change: returns whether any has."""
     if not started or not (folder / "experiment.yaml").exists():
         raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
     old, new = (

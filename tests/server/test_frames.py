@@ -41,7 +41,7 @@ def feed(plan, frames, exchange, replaced=False):
             return next(incoming, None)
 
     async def main():
-        connections = Connections(["a", "b"], 0)
+        connections = Connections(["a", "b"], 0, pauses=False)
         connections.exchange = exchange
         connections.attach(link := Link("a", Meter(None), None))
         if replaced:

@@ -10,7 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from steadfed_core.metrics import metric_of
 from steadfed_server.status import Status
+from steadfed_server.store.progress import Progress
 from steadfed_server.transport.connections import Connections
+from support.driver import Driver, rows
 from support.experiments import server_file
 from support.wire import RawClient
 
@@ -52,9 +54,24 @@ def test_health_metrics_and_the_limits_of_the_endpoint(paused):
 
 def test_the_page_is_given_the_median_constant_answer_of_the_last_scored_evaluation():
     federation = SimpleNamespace(headline=metric_of("mse"), rounds=9)
-    coordinator = SimpleNamespace(federation=federation, progress=SimpleNamespace(traffic={}, round=2, failed_rounds=0))
+    coordinator = SimpleNamespace(federation=federation, progress=Progress.initial(None, []))
     status = Status(coordinator, Connections([], 1))
     record = {"round": 1, "missing": [], "rejected": {}, "clipped": [], "reply_seconds": {}}
     status.observe(record, {"metric": {"a": 1.0}, "constant": {"mse": {"a": 2.0, "b": 3.0, "c": 99.0}}})
     status.observe(record, {"metric": {}, "constant": {"mse": {}}})
     assert status.snapshot()["constant"] == 3
+
+
+def test_who_is_barred_and_since_when_is_logged_and_shown_also_after_resuming(tmp_path):
+    settings, names = {"schema.shape": [200], "defence.reputation": True, "method.lr": 1e-3}, "abcdefghij"
+    driver, log = Driver(tmp_path, settings, names), []
+    for seed in range(20):
+        sent = rows(seed, 10, 200)
+        sent[7:] = -2 * sent[:7].mean(axis=0)
+        log.append(driver.round(sent)["barred"])
+    since = log.index(list("hij")) + 1
+    assert log == [[]] * (since - 1) + [list("hij")] * (21 - since)
+    status = Status(Driver(tmp_path, settings, names).coordinator, Connections(list(names), 1))
+    assert [client["barred_since"] for client in status.snapshot()["clients"]] == [None] * 7 + [since] * 3
+    samples = {(s.name, s.labels.get("client")): s.value for family in status.collect() for s in family.samples}
+    assert (samples["steadfed_clients_barred", None], samples["steadfed_barred_since", "h"]) == (3, since)

@@ -26,7 +26,7 @@ def next_round(federation: Federation, state: State, coin: float) -> RoundKind:
 
 
 def advance(
-    federation: Federation, state: State, replies: Replies, names: list[str], number: int, secret: bytes = b""
+    federation: Federation, state: State, replies: Replies, names: list[str], number: int, secret: bytes
 ) -> Step:
     """`names` are those who replied. Raises DivergedError if the result is absurd."""
     method, when = federation.method, When(number, federation.rounds)

@@ -156,6 +156,7 @@ class Coordinator:
             "rejected": dict(sorted(exchange.rejected.items())),
             "clipped": [],
             "far": [],
+            "barred": [],
             "radius": None,
             "failed": exchange.is_short,
             "slow": exchange.left_behind,
@@ -167,14 +168,27 @@ class Coordinator:
         mask = self.plan.codec(self.d, kind, seed).common_coordinates(self._device)
         defence = federation.aggregating_stage(kind).defence(generator(self._secret, "buckets", number))
         replies = Replies(kind, vectors, len(names), mask, federation.compression, defence)
-        step = advance.advance(federation, state, replies, names, number)
+        step = advance.advance(federation, state, replies, names, number, self._secret)
         self.progress.state = step.state
+        self._note_barred(step.barred, number)
         self.progress.last_accepted |= dict.fromkeys(names, number)
         self._downlink.advance(step.state, seed, step.changed)
         clipped = [name for name, was in zip(names, step.clipped, strict=True) if was]
         limit = _FAR * statistics.median_low(step.distances)
         far = [name for name, distance in zip(names, step.distances, strict=True) if distance > limit > 0]
-        return record | {"clipped": clipped, "far": far, "radius": step.radius}
+        return record | {"clipped": clipped, "far": far, "barred": list(step.barred), "radius": step.radius}
+
+    def _note_barred(self, names: Collection[str], number: int) -> None:
+        before = self.progress.barred_since
+        self.progress.barred_since = {name: before.get(name, number) for name in names}
+        if new := [name for name in names if name not in before]:
+            events.emit(
+                "barred",
+                f"round {number}: the replies of {listing(new)} have kept pulling together against the rest, and are "
+                "left out while that lasts. This is evidence, not a verdict",
+                round=number,
+                clients=new,
+            )
 
     def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, Record]:
         kind = pb.FINAL if number == self.federation.rounds else pb.EVALUATE

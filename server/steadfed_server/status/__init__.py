@@ -62,6 +62,7 @@ class Status(Collector):
             {
                 "name": name,
                 "state": states.get(name, "off the roster"),
+                "barred_since": done.barred_since.get(name),
                 "slow": name in connections.slow,
                 "reply_seconds": statistics.median(self._seconds[name]) if name in self._seconds else None,
                 "bytes_up": up,
@@ -91,11 +92,17 @@ class Status(Collector):
         yield GaugeMetricFamily("steadfed_rounds_planned", "Rounds in the whole run", now["rounds"])
         yield GaugeMetricFamily("steadfed_clients_connected", "Clients that are connected and answer", connected)
         yield GaugeMetricFamily("steadfed_paused", "Whether the run is paused", now["paused"] is not None)
-        times = GaugeMetricFamily("steadfed_reply_seconds", "The median of its latest reply times", labels=["client"])
-        for client in now["clients"]:
-            if client["reply_seconds"] is not None:
-                times.add_metric([client["name"]], client["reply_seconds"])
-        yield times
+        barred = sum(client["barred_since"] is not None for client in now["clients"])
+        yield GaugeMetricFamily("steadfed_clients_barred", "Clients whose replies the reputation leaves out", barred)
+        for key, meaning in (
+            ("reply_seconds", "The median of its latest reply times"),
+            ("barred_since", "The round since which its replies are left out: evidence, not a verdict"),
+        ):
+            gauge = GaugeMetricFamily(f"steadfed_{key}", meaning, labels=["client"])
+            for client in now["clients"]:
+                if client[key] is not None:
+                    gauge.add_metric([client["name"]], client[key])
+            yield gauge
         if self._recent:
             yield GaugeMetricFamily("steadfed_round_seconds", "The last round's length", self._recent[-1]["seconds"])
         if self._curve:

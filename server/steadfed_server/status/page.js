@@ -41,6 +41,9 @@ function draw(status) {
     Object.entries(r.rejected).map(([name, reason]) => `${name} (${reason})`).join(", "),
     r.clipped.length, r.seconds.toFixed(2),
   ]));
+  const barred = status.clients.filter((client) => client.barred_since !== null);
+  byId("barring").hidden = !barred.length;
+  fill("barred", barred.map((client) => [client.name, client.barred_since]));
   fill("clients", status.clients.map((c) => [
     c.name, c.state, c.missing, c.rejected, c.clipped, bytes(c.bytes_up), bytes(c.bytes_down),
     c.reply_seconds === null ? "" : `${c.reply_seconds.toFixed(2)} s${c.slow ? " (slow: not waited for)" : ""}`,

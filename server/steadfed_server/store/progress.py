@@ -13,7 +13,7 @@ from steadfed_core.scaling import Summary
 from steadfed_runtime import events, storage
 from steadfed_server.rounds.exchange import Traffic
 
-_FORMAT = 2
+_FORMAT = 3
 _STATE = "state."  # before the names of a method's own tensors
 _KEPT = 2  # sites keep enough state to follow a coordinator one checkpoint back, and no further
 
@@ -30,6 +30,7 @@ class Progress:
     scaling: Summary | None = None
     log_sizes: dict[str, int] = field(default_factory=dict)
     members: list[str] = field(default_factory=list)  # the roster in force. `last_accepted` also has former members
+    barred_since: dict[str, int] = field(default_factory=dict)  # the round, for those whom the reputation bars now
 
     @classmethod
     def initial(cls, state: State, names: list[str]) -> "Progress":
@@ -63,6 +64,7 @@ def save(folder: Path, progress: Progress, *, durable: bool) -> None:
         "format": _FORMAT,
         "roster": list(progress.last_accepted),  # whose rows `last_accepted` and `traffic` have
         "members": progress.members,
+        "barred_since": progress.barred_since,
         "round": progress.round,
         "failed_rounds": progress.failed_rounds,
         "seconds": progress.seconds,
@@ -90,6 +92,8 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
             events.warn("damaged", f"{damage[0]} Going back to the checkpoint of round {round_number}.")
         if facts["format"] == 1:
             _upgrade_from_1(arrays, facts, names)
+        if facts["format"] <= 2:  # its roster never changed, and nobody was barred
+            facts |= {"members": facts["roster"], "barred_since": {}}
         x, g = (torch.tensor(arrays[name], device=device) for name in ("x", "g"))
         tensors = {
             name.removeprefix(_STATE): torch.tensor(array, device=device)
@@ -107,7 +111,8 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
             set(facts["not_finite"]),
             arrays.get("scaling"),
             facts["log_sizes"],
-            facts.get("members", facts["roster"]),
+            facts["members"],
+            facts["barred_since"],
         )
     if damage:
         raise InputError(f"{' '.join(damage)} Restore a checkpoint from a backup, or start a new run.")

@@ -30,7 +30,8 @@ def refuse_changes(path: Path, old: Settings, new: Settings, *, done: int | None
         )
     if new["rounds"] <= done:
         raise InputError(
-            f"cannot change rounds to {new['rounds']}: {path} has already run {done}.\nSet rounds to {done + 1} or more."
+            f"cannot change rounds to {new['rounds']}: {path} has already run {done}.\n"
+            f"Set rounds to {done + 1} or more."
         )
 
 

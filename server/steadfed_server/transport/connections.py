@@ -288,7 +288,7 @@ class Connections:
         return [name for name in self.names if name in away]
 
     def _is_outage(self, exchange: Exchange) -> bool:
-        """A cohort that fails while enough of the roster is here was unlucky, or mostly attackers. That is no outage."""
+        """A cohort that fails while enough of the roster is here was unlucky, or mostly attackers: no outage."""
         if self._roster_changed or not exchange.lacks_replies:
             return False
         return len(self.names) - len(self._away(exchange)) < max(exchange.attendance, exchange.quorum)
