@@ -25,6 +25,7 @@ _FORKS.set_forkserver_preload(
         "steadfed._cli",
         "steadfed._run",
         "steadfed_byzantine.host",
+        "steadfed_server.hub.serve",
         "steadfed_server.transport.serve",
         "steadfed_worker.agent.agent",
     ]

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli import certs, evaluate, plan, roles, site, stress, tables, train
+from steadfed._cli import certs, evaluate, hub, join, plan, roles, site, stress, tables, train
 from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
 
@@ -23,6 +23,8 @@ app.command()(tables.personalize)
 app.command()(tables.export)
 app.command()(stress.stress)
 app.command()(plan.plan)
+app.add_typer(hub.app, name="hub")
+app.command()(join.join)
 app.command()(roles.server)
 app.command()(roles.worker)
 app.command()(roles.adversary)

@@ -27,6 +27,11 @@ def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
     document = Document.read(path)
     for key, value in overrides.items():
         document.override(key, value)
+    return federation_in(document, path.parent)
+
+
+def federation_in(document: Document, folder: Path) -> Federation:
+    """A coordinator's file. `folder` is where it lies, and is searched for its plug-ins."""
     with document.locating():
         if "byzantine" in document.values:
             raise SettingError(
@@ -42,7 +47,7 @@ def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
             )
         federation = document.validate(Federation)
         if federation.plugins:
-            search_in(path.parent, Path())
+            search_in(folder, Path())
             federation = document.validate(Federation, load_plugins=True)
         soundness.check(federation)
     return fitted_to_plugins(federation, federation.plugins)

@@ -4,18 +4,15 @@ import contextlib
 from dataclasses import dataclass
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from steadfed_runtime import events, web
-from steadfed_runtime.wire.options import Address, server_options
-from steadfed_runtime.wire.streams import Handlers, bind
+from steadfed_runtime.wire.options import Address
+from steadfed_runtime.wire.streams import Handlers
 from steadfed_server.rounds.coordinator import Coordinator
 from steadfed_server.store.results import Record
+from steadfed_server.transport.listening import FEDERATION, Listener
 from steadfed_server.transport.service import Service
-from steadfed_server.transport.session import HELLO_SECONDS
 from steadfed_server.transport.trust import Trust
-
-_SERVICE = "steadfed.Federation"
 
 
 @dataclass(frozen=True)
@@ -28,31 +25,16 @@ class ServerOptions:
     pauses: bool = True
 
 
-def _limits(roster: int) -> list[tuple[str, int | str]]:
-    """What peers can hold open without joining."""
-    return [
-        ("grpc.max_allowed_incoming_connections", 4 * roster + 1024),
-        ("grpc.max_concurrent_streams", 4),
-        ("grpc.server_handshake_timeout_ms", round(1000 * HELLO_SECONDS)),
-        ("grpc.max_connection_idle_ms", round(1000 * HELLO_SECONDS)),
-    ]
-
-
 async def serve(coordinator: Coordinator, options: ServerOptions) -> Record:
     """Run the remaining rounds, and return the summary."""
     federation, trust = coordinator.federation, options.trust
-    server = grpc.aio.server(options=[*server_options(options.keepalive), *_limits(len(federation.names))])
-    address = bind(server, options.listen, trust.credentials() if trust else None)
+    listener = Listener(options.listen, trust and trust.credentials(), options.keepalive, len(federation.names))
+    address = listener.address
     service = Service(coordinator, trust, address.port, pauses=options.pauses)
     handlers: Handlers = {"Session": grpc.stream_stream_rpc_method_handler(service.sessions.serve)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
-    checks = health.aio.HealthServicer()
-    await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(service.close)
-        await server.start()
-        stack.push_async_callback(server.stop, 0.2)
+        await stack.enter_async_context(listener.serving({FEDERATION: handlers}))
         if options.status is not None:
             bound = await stack.enter_async_context(web.serving(options.status, service.status.pages()))
             url = f"http://{bound.dialable()}/"
