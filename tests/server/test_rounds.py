@@ -200,3 +200,11 @@ def test_cohorts_are_uniform_within_their_groups(tmp_path):
     for name, count in Counter(name for draw in draws for name in draw).items():
         assert count == pytest.approx(2000 if name in "xyz" else 1000, abs=110)
     assert cohorts.sample(federation, RoundKind.FULL, np.random.default_rng(0)) == list("abcdefxyz")
+
+
+def test_in_a_thin_round_one_liar_does_not_set_the_radius(tmp_path):
+    settings = {"method.clip": 1, "compression": {"kind": "quantize", "bits": 8}}
+    driver = Driver(tmp_path, settings, "abc")
+    assert driver.round([np.ones(4), np.full(4, 1e12)])["missing"] == ["c"]
+    federation, state = driver.coordinator.federation, driver.coordinator.progress.state
+    assert federation.method.radius(state, federation.compression) == pytest.approx(2, rel=0.01)

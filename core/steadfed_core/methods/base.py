@@ -89,7 +89,8 @@ class Method(Variant):
         if around_g:
             rows -= state.g
         norms = None if self.clip is None else row_norms(rows)
-        median_norm = None if norms is None else statistics.median(norms.tolist())
+        silence = [0.0] * (len(replies.vectors) - replies.count)  # or in a thin round the liars would set the radius
+        median_norm = None if norms is None else statistics.median(norms.tolist() + silence)
         clipped = [False] * replies.count if radius is None else clip_rows_(rows, radius, norms).tolist()
         # Differences are aggregated before g is added: in float32 that offset would drown them.
         if around_g or kind is RoundKind.DIFFERENCE:
