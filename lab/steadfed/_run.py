@@ -10,17 +10,17 @@ from typing import Any
 
 from steadfed._experiment.odds import warn_if_exposed
 from steadfed._experiment.respelling import as_first_spelled
+from steadfed._experiment.resuming import DATA, check_resumable, record_experiment
 from steadfed._experiment.scores import final_plan, summarise
-from steadfed._experiment.settings import Experiment, read_experiment
+from steadfed._experiment.settings import read_experiment
 from steadfed._experiment.setup import Setup, prepare
 from steadfed._launch import check_launch, check_needs_no_network, launch
 from steadfed._report import write_report
 from steadfed._standing import cautions, warn
 from steadfed_core.errors import InputError
 from steadfed_runtime import events, storage
-from steadfed_runtime.documents import Document, to_yaml
-from steadfed_server.store.resuming import refuse_changes
-from steadfed_server.store.run_folder import IDENTITY, RunFolder, clear_a_failed_start, rounds_done
+from steadfed_runtime.documents import to_yaml
+from steadfed_server.store.run_folder import IDENTITY, RunFolder, clear_a_failed_start
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,12 @@ def run(
     setup = load_setup(source, overrides or {})
     if transport == "inprocess":
         check_needs_no_network(setup)
-    never_started = clear_a_failed_start(folder, also=(IDENTITY, Path("server.yaml"), Path("data.json")))
+    never_started = clear_a_failed_start(folder, also=(IDENTITY, Path("server.yaml"), DATA))
     if resume and not never_started:
-        changed = check_resumable(setup, folder, started=RunFolder.exists(folder), done=rounds_done(folder))
+        check_resumable(setup, folder)
         setup = as_first_spelled(setup, folder)
-        if changed:
-            with RunFolder(folder, setup.federation):
-                _record(setup, folder)
+        with RunFolder(folder, setup.federation):
+            _record(setup, folder)
     else:
         _create(setup, folder)
     _announce(setup)
@@ -114,28 +113,6 @@ def _create(setup: Setup, folder: Path) -> None:
 def _record(setup: Setup, folder: Path) -> None:
     storage.write_file(folder / "server.yaml", to_yaml(setup.federation.plain()))
     record_experiment(setup, folder)
-
-
-def record_experiment(setup: Setup, folder: Path) -> None:
-    storage.write_json(folder / "data.json", {"sha256": setup.data_digest()})
-    storage.write_file(folder / "experiment.yaml", to_yaml(setup.experiment.plain()))
-
-
-def check_resumable(setup: Setup, folder: Path, *, started: bool = True, done: int | None = None) -> bool:
-    """Raises InputError if it is not. Given the rounds `done`, some settings may change: returns whether any has."""
-    if not started or not (folder / "experiment.yaml").exists():
-        raise InputError(f"{folder} holds no run to resume. Check --out, or leave out --resume.")
-    old, new = (
-        Document.read(folder / "experiment.yaml").validate(Experiment, load_plugins=True).plain(),
-        setup.experiment.plain(),
-    )
-    for key in ("path", "test_path"):  # the data may move, as long as it stays the same
-        old["data"][key] = new["data"].get(key)
-    old["controls"] = new["controls"]  # they may be added to a finished run
-    refuse_changes(folder, old, new, done=done)
-    if storage.read_json(folder / "data.json")["sha256"] != setup.data_digest():
-        raise InputError(f"cannot resume {folder}: the data in data.path has changed. Restore it, or start a new run.")
-    return old != new
 
 
 def _announce(setup: Setup) -> None:

@@ -36,11 +36,11 @@ def test_a_stream_must_begin_with_hello_and_soon(start, monkeypatch, first):
     assert client.refusal() == (INVALID, "a stream must begin with Hello")
 
 
-def test_ready_must_follow_hello(start):
-    client = RawClient(start("a").address, "a")
-    client.read()  # a stream that is closed in mid-write may end without its status
-    client.send(pb.Up(reply=pb.Reply()))
-    assert client.refusal() == (INVALID, "Ready must follow Hello")
+def test_ready_must_follow_hello_and_a_client_expelled_during_its_welcome_hears_why(start):
+    server = start(names := [f"site-{number}" for number in range(40)])
+    for name in names:
+        (client := RawClient(server.address, name)).send(pb.Up(reply=pb.Reply()))
+        assert client.refusal() == (INVALID, "Ready must follow Hello")
 
 
 def test_an_identity_may_open_only_so_many_streams(start, monkeypatch):

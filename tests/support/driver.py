@@ -22,7 +22,7 @@ class Driver:
             RunFolder.create(self.out, federation, b"secret")
         self.coordinator = Coordinator(federation, RunFolder(self.out, federation), CPU, durable=False)
         self._exchanges = self.coordinator.exchanges()
-        self.exchange = next(self._exchanges)
+        self.next()
 
     @property
     def x(self):
@@ -41,8 +41,12 @@ class Driver:
         """Send the rows for the cohort's first clients, and close the round."""
         for name, row in zip(self.exchange.cohort, rows, strict=False):
             self.send(name, row)
-        self.exchange = next(self._exchanges)
+        self.next()
         return rounds(self.out)[-1]
+
+    def next(self):
+        """Close the open exchange. After the run's last, `exchange` is None."""
+        self.exchange = next(self._exchanges, None)
 
 
 def rows(seed, n=5, d=4, scale=1.0):
