@@ -17,7 +17,7 @@ from steadfed_server.rounds.exchange import Exchange, Reason, Traffic, Updates
 from steadfed_server.store.progress import add_traffic
 from steadfed_server.transport.gate import OFF_THE_ROSTER
 from steadfed_server.transport.meter import Meter
-from steadfed_server.transport.pace import Pace, most_left_behind
+from steadfed_server.transport.pace import WINDOW, Pace, most_left_behind
 
 _GOODBYE_SECONDS = 3.0
 _LINGER_SECONDS = 1.0
@@ -26,6 +26,7 @@ _DOWNLOADS = 8
 _TURN_SECONDS = 0.25
 _REMINDER_SECONDS = 300.0
 _GRACE = 0.5  # for the slow, as a share of the time that the rest took
+_MENTIONED_FACTOR, _MENTIONED_SECONDS = 5.0, 1.0
 
 
 class Link:
@@ -65,6 +66,7 @@ class Connections:
         # A round does not wait for the slow once it has enough replies, and sends none of them a second task to answer.
         self.slow: set[str] = set()
         self._slow_factor, self._pace = slow_factor, Pace()
+        self._mentioned: set[str] = set()  # as slow, in a run that waits for them all the same
         self._offered: set[str] = set()  # the open exchange's task
         self.links: dict[str, Link] = {}
         self.exchange: Exchange | None = None
@@ -257,9 +259,17 @@ class Connections:
         """Everyone is waited for in the final exchange, which gives each site its model."""
         before, factor = self.slow, self._slow_factor
         self.slow = set() if factor is None or exchange.kind == pb.FINAL else self._pace.slow(self.names, factor)
-        if new := sorted(self.slow - before):
+        if factor is None and exchange.round % WINDOW == 0:
+            self._mention_the_slow(exchange.round)
+        elif new := sorted(self.slow - before):
             message = f"round {exchange.round}: {listing(new)} often took over {factor:g} times as long as the rest"
             events.warn("slow", f"{message}, and will not be waited for while enough others answer", clients=new)
+
+    def _mention_the_slow(self, number: int) -> None:
+        if new := sorted(self._pace.slow(self.names, _MENTIONED_FACTOR, _MENTIONED_SECONDS) - self._mentioned):
+            self._mentioned.update(new)
+            message = f"round {number}: {listing(new)} often took over {_MENTIONED_FACTOR:g} times as long as the rest"
+            events.warn("slow", f"{message}. To stop waiting for them, set cohort.slow_factor", clients=new)
 
     def _ask(self, names: Iterable[str]) -> None:
         for link in map(self.links.get, names):

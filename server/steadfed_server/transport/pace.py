@@ -4,7 +4,7 @@ import heapq
 import time
 from collections import defaultdict, deque
 
-_WINDOW = 10  # replies
+WINDOW = 10  # replies
 _OFTEN = 3  # of them make a habit
 _NOTICEABLE_SECONDS = 0.1
 
@@ -19,7 +19,7 @@ class Pace:
 
     def __init__(self) -> None:
         self._owed: dict[str, float | None] = {}
-        self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_WINDOW))
+        self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=WINDOW))
         self._unreported: dict[str, float] = {}
 
     def asked(self, name: str, *, timed: bool) -> None:
@@ -38,10 +38,10 @@ class Pace:
         seconds, self._unreported = self._unreported, {}
         return seconds
 
-    def slow(self, roster: list[str], factor: float) -> set[str]:
+    def slow(self, roster: list[str], factor: float, noticeable: float = _NOTICEABLE_SECONDS) -> set[str]:
         """Those who often take `factor` times as long as the slowest of the other four fifths of the roster."""
         habits = {name: sorted(seen)[-_OFTEN] for name in roster if len(seen := self._recent[name]) >= _OFTEN}
         if len(habits) < max(2, len(roster) // 2 + 1):
             return set()
         *slowest, yardstick = heapq.nlargest(most_left_behind(len(habits)) + 1, habits, key=habits.__getitem__)
-        return {name for name in slowest if habits[name] > max(factor * habits[yardstick], _NOTICEABLE_SECONDS)}
+        return {name for name in slowest if habits[name] > max(factor * habits[yardstick], noticeable)}
