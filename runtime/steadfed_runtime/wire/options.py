@@ -6,6 +6,7 @@ import socket
 from dataclasses import dataclass
 
 from steadfed_core.errors import InputError
+from steadfed_runtime.wire.proxy import proxy_for
 
 Options = list[tuple[str, int | str]]
 
@@ -31,11 +32,12 @@ def _common(keepalive: float) -> Options:
 
 
 def client_options(address: "Address", keepalive: float = KEEPALIVE_SECONDS) -> Options:
+    proxy = proxy_for(address)
     return [
         *_common(keepalive),
         # Otherwise all clients of a process share one connection, and one byte count.
         ("grpc.use_local_subchannel_pool", 1),
-        ("grpc.enable_http_proxy", int(not address.is_loopback)),
+        ("grpc.http_proxy", proxy.url) if proxy else ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 2000),

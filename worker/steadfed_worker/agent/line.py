@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import random
-import socket
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Self
@@ -16,8 +15,9 @@ from steadfed_runtime import events, identity
 from steadfed_runtime.terminal import literal
 from steadfed_runtime.wire import hub_pb2
 from steadfed_runtime.wire.options import Address, client_options
+from steadfed_runtime.wire.proxy import connect, raise_if_login_refused, with_route
 from steadfed_runtime.wire.streams import HUB
-from steadfed_worker.transport.diagnosis import certificate_on
+from steadfed_worker.transport.diagnosis import certificate_on, inspection_hint
 from steadfed_worker.transport.dialer import secure_channel
 
 _MAX_MESSAGE_BYTES = 2**26  # an offer holds a plan
@@ -81,6 +81,7 @@ def details_of(error: grpc.aio.AioRpcError) -> str:
 
 def raise_if_final(error: grpc.aio.AioRpcError, hub: Address, site: str) -> None:
     """If trying again cannot help."""
+    raise_if_login_refused(hub, details_of(error))
     if error.code() == _Code.PERMISSION_DENIED:
         raise InputError(f"the hub at {hub} refused {site}: {details_of(error)}.")
     if error.code() == _Code.UNIMPLEMENTED:
@@ -92,14 +93,14 @@ def raise_if_final(error: grpc.aio.AioRpcError, hub: Address, site: str) -> None
 def mismatch(hub: Address, bundle: identity.Bundle) -> str | None:
     """Why whatever answers at that address is not trusted. gRPC reports that as an outage. It blocks."""
     try:
-        with socket.create_connection((hub.host, hub.port), 3) as connection:
+        with connect(hub, 3) as connection:
             presented = certificate_on(connection)
     except (OSError, UnicodeError):
         return None
     if presented is None:
         return None
     if not identity.issued_by(presented, bundle.authority):
-        return "it is not the hub that made the token: its certificate is from another authority"
+        return f"it is not the hub that made the token: its certificate is from another authority{inspection_hint(hub)}"
     if reason := identity.invalid_now(presented):
         return f"its certificate {reason}"
     if hub.host.lower() not in (hosts := identity.hosts_of(presented)):
@@ -127,5 +128,6 @@ class Outage:
         self._began = self._began or now
         if self.reminder_is_due:
             self._next_reminder = now + _REMINDER_SECONDS
+            why = with_route(self._hub, why)
             events.emit("waiting", f"{self._site} is waiting for the hub at {self._hub} ({why})", client=self._site)
         await asyncio.sleep(min(0.1 + (now - self._began) / 5, _MAX_PAUSE_SECONDS) * random.uniform(0.5, 1))

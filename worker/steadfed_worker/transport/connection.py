@@ -16,6 +16,7 @@ from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import VERSION, Reply, Task, frames, parse, read_whole
+from steadfed_runtime.wire.proxy import raise_if_login_refused, with_route
 from steadfed_runtime.wire.streams import STREAM_ERRORS, Call, StreamEndedError, read_frame
 from steadfed_worker.consent.guard import guard_for
 from steadfed_worker.inference.site_model import MODEL
@@ -138,12 +139,13 @@ class Connection:
             raise InputError(f"{server} is a gRPC server, but not a steadfed coordinator. Check --server.")
         if code == grpc.StatusCode.ABORTED:
             raise RunError(f"{details}. An identity has one vote, so run one worker for it.")
+        raise_if_login_refused(server, details)
         outage_or_mismatch = code == grpc.StatusCode.UNAVAILABLE and not ended.answered
         if outage_or_mismatch and (problem := await asyncio.to_thread(diagnose, server, self._dialer.bundle)):
             raise InputError(problem)
         if time.monotonic() >= self._next_reminder:
             self._next_reminder = time.monotonic() + _REMINDER_SECONDS
-            why = details.rpartition("last error: ")[2].strip()[:200] or code.name
+            why = with_route(server, details.rpartition("last error: ")[2].strip()[:200] or code.name)
             events.emit("waiting", f"{name} is waiting for the coordinator at {server} ({why})", client=name)
 
     async def _converse(self, stream: Stream) -> None:

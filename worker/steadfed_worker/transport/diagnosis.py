@@ -10,6 +10,7 @@ from steadfed_core.errors import listing
 from steadfed_runtime import identity
 from steadfed_runtime.identity import Bundle
 from steadfed_runtime.wire.options import Address
+from steadfed_runtime.wire.proxy import connect, proxy_for
 
 _SECONDS = 3.0
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
@@ -19,7 +20,7 @@ _SETTINGS_FRAME = b"\4"
 def diagnose(server: Address, bundle: Bundle | None) -> str | None:
     """What trying again will not mend, or None. It blocks, and sends nothing of the site's."""
     try:
-        connection = socket.create_connection((server.host, server.port), _SECONDS)
+        connection = connect(server, _SECONDS)
     except (OSError, UnicodeError):
         return None
     with connection:
@@ -37,7 +38,8 @@ def diagnose(server: Address, bundle: Bundle | None) -> str | None:
     if not identity.issued_by(presented, bundle.authority):
         return (
             f"the coordinator at {server} has a certificate from another authority than "
-            f"{bundle.folder / identity.AUTHORITY}. Check --server, or enrol with that coordinator's authority."
+            f"{bundle.folder / identity.AUTHORITY}. Check --server, or enrol with that coordinator's authority"
+            f"{inspection_hint(server)}."
         )
     if reason := identity.invalid_now(presented):
         return f"the certificate of {server} {reason}. Its operator renews it with `steadfed certs coordinator`."
@@ -47,6 +49,12 @@ def diagnose(server: Address, bundle: Bundle | None) -> str | None:
             "Dial one of those, or have its operator add yours with `steadfed certs coordinator --host`."
         )
     return None
+
+
+def inspection_hint(server: Address) -> str:
+    """To follow the news that a certificate is from another authority."""
+    proxy = proxy_for(server)
+    return f". If {proxy} inspects TLS, ask its operator to exempt {server.host}" if proxy else ""
 
 
 def certificate_on(plain: socket.socket) -> x509.Certificate | None:
@@ -59,7 +67,7 @@ def certificate_on(plain: socket.socket) -> x509.Certificate | None:
 
 
 def _speaks_plain_http2(server: Address) -> bool:
-    with contextlib.suppress(OSError), socket.create_connection((server.host, server.port), _SECONDS) as plain:
+    with contextlib.suppress(OSError), connect(server, _SECONDS) as plain:
         plain.sendall(_HTTP2_PREFACE)
         return plain.recv(9)[3:4] == _SETTINGS_FRAME
     return False
