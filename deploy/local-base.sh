@@ -19,7 +19,7 @@ if ! docker image inspect "$tag" >/dev/null 2>&1; then
     mkdir -p "$root"/{bin,etc,opt,root,tmp,usr/bin}
     chmod 1777 "$root/tmp"
 
-    for name in sh env cat chmod chown cp date ls mkdir mv rm sleep; do
+    for name in sh env cat chmod chown cp date ls mkdir mv rm sleep tar; do
         cp -L "$(type -P "$name")" "$root/bin/$name"
     done
     ln -s ../../bin/env "$root/usr/bin/env"
