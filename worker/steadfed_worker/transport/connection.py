@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from steadfed_core.errors import CoordinatorStoppedError, InputError, ProtocolError, RunError
 from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
-from steadfed_runtime import events
+from steadfed_runtime import events, storage
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import VERSION, Reply, Task, frames, parse, read_whole
 from steadfed_runtime.wire.proxy import raise_if_login_refused, with_route
@@ -27,8 +27,10 @@ from steadfed_worker.transport.dialer import Dialer, Dialling
 _MAX_PLAN_BYTES = 2**26
 _MAX_PAUSE_SECONDS = 2.0
 _REMINDER_SECONDS = 30.0
-# A site that has its final model stops looking for a coordinator that never said goodbye.
+# A site that is started again after its run has ended stops looking for the coordinator.
 _FINISHED_PATIENCE_SECONDS = 60.0
+# In the folder of a site that has a model, but no goodbye: the coordinator may have to run the last round again.
+_UNCONFIRMED = ".unconfirmed"
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ class Connection:
             while not await self._attempt():
                 now = time.monotonic()
                 self._outage_began = self._outage_began or now
-                if now - self._outage_began > _FINISHED_PATIENCE_SECONDS and self._has_model():
+                if now - self._outage_began > _FINISHED_PATIENCE_SECONDS and self._was_told_the_end():
+                    message = f"the run of {self._site.name} has ended, and no coordinator has gone on with it"
+                    events.emit("finished", message, client=self._site.name)
                     return
                 pause = min(0.1 + (now - self._outage_began) / 5, _MAX_PAUSE_SECONDS)
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
@@ -129,6 +133,13 @@ class Connection:
     def _has_model(self) -> bool:
         return (self._site.state / MODEL).exists()
 
+    def _was_told_the_end(self) -> bool:
+        return self._has_model() and not (self._site.state / _UNCONFIRMED).exists()
+
+    def _await_the_goodbye(self) -> None:
+        if self._has_model():
+            storage.write_file(self._site.state / _UNCONFIRMED, "", durable=self._site.durable)
+
     async def _explain(self, ended: Stream) -> None:
         """Raises if trying again cannot help."""
         name, server = self._site.name, self._dialer.server
@@ -146,7 +157,10 @@ class Connection:
         if time.monotonic() >= self._next_reminder:
             self._next_reminder = time.monotonic() + _REMINDER_SECONDS
             why = with_route(server, details.rpartition("last error: ")[2].strip()[:200] or code.name)
-            events.emit("waiting", f"{name} is waiting for the coordinator at {server} ({why})", client=name)
+            message = f"{name} is waiting for the coordinator at {server} ({why})"
+            if (self._site.state / _UNCONFIRMED).exists():
+                message += ". It has a model, but has not heard that the run is complete; if it is, stop this worker"
+            events.emit("waiting", message, client=name)
 
     async def _converse(self, stream: Stream) -> None:
         name, plan = self._site.name, await stream.greet(self._site.name)
@@ -155,12 +169,18 @@ class Connection:
         if self._responder is None or plan != self._plan:
             self._plan, self._responder = plan, await self._prepare(self._site, plan)
         self._guard.join(plan)
+        self._await_the_goodbye()
         await stream.ready()
         self._outage_began, self._next_reminder = None, 0.0
         events.emit("joined", f"{name} has joined {self._dialer.server}", client=name)
         while task := await stream.next_task(self._responder.d):
             self._guard.admit(task.head)
-            await stream.write(self._guard.release(await self._responder.respond(task)).frames())
-            del task
+            reply = self._guard.release(await self._responder.respond(task))
+            if task.head.kind == pb.FINAL:
+                self._await_the_goodbye()
+            await stream.write(reply.frames())
+            del task, reply
+        with storage.writing(self._site.state):
+            (self._site.state / _UNCONFIRMED).unlink(missing_ok=True)
         if not self._has_model():
             events.warn("finished", f"the run ended while {name} was away, so it has no final model")
