@@ -30,7 +30,7 @@ class Attacker:
     def __init__(self, site: Site, resources: SharedResources, coalition: Coalition, *, threads: bool = False) -> None:
         self.strategy = strategy = coalition.strategies[site.name]
         schema, attack = resources.plan.data, strategy.attack
-        if problem := attack.unfit_for(schema):
+        if problem := strategy.unfit_for(schema):
             raise InputError(problem)
         rows = None if site.data is not None else (_invent(resources.plan.problem),) * 2
         self.client = PostponingClient(site, resources, rows, partial(attack.poison, schema))

@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 from steadfed_byzantine import attacks
 from steadfed_byzantine.attacks import forgeries
 from steadfed_byzantine.attacks.base import Attack, Forgery
+from steadfed_byzantine.attacks.triggered import Triggered
 from steadfed_byzantine.protocol import replies, streams
 from steadfed_core.settings.base import Section
+from steadfed_core.settings.schema import Schema
 from steadfed_core.settings.variant import Family
 
 ATTACKS = Family(Attack, vars(forgeries) | vars(attacks) | vars(replies) | vars(streams))
@@ -25,6 +27,14 @@ class Strategy(Section):
     def forgeries(self) -> list[Forgery]:
         """That, and the attacks inside it."""
         return [] if self.forgery is None else self.forgery.parts
+
+    @property
+    def backdoor(self) -> Triggered | None:
+        return next((each for each in (self.attack, *self.forgeries) if isinstance(each, Triggered)), None)
+
+    def unfit_for(self, schema: Schema) -> str | None:
+        """Why it cannot attack such data, and what to do instead."""
+        return next(filter(None, (each.unfit_for(schema) for each in (self.attack, *self.forgeries))), None)
 
     @property
     def reads_vectors(self) -> bool:

@@ -270,7 +270,7 @@ def unharmed(tmp_path_factory):
 def test_every_attack_moves_the_model_with_valid_replies_at_every_level_of_knowledge(tmp_path, unharmed, attack):
     for method, level in LEVELS.items():
         moved = np.abs(final_weights(tmp_path / method, attack, method) - unharmed[method]).max() > 1e-4
-        assert moved == (level != "own" or attack not in HARMLESS_ALONE)
+        assert moved == (level == "all" if attack == "frame" else level != "own" or attack not in HARMLESS_ALONE)
 
 
 def test_a_backdoor_is_learnt_and_its_success_rate_reported(tmp_path):
@@ -281,6 +281,17 @@ def test_a_backdoor_is_learnt_and_its_success_rate_reported(tmp_path):
     assert "Backdoor to class" in (tmp_path / "report.html").read_text()
     assert found["backdoor"]["success_rate"] > 0.8
     assert found["backdoor"]["without_trigger"] < 0.1 < 0.85 < found["metric"]["mean"]
+
+
+def test_an_optimised_trigger_passes_private_heads_and_gains_from_poisoning(tmp_path):
+    rates = {}
+    for boost in (0, 1):
+        attack = {"kind": "optimised_backdoor", "target": 7, "size": 3, "boost": boost}
+        settings = {"rounds": 60, "defence.f": 0, "byzantine": [{"clients": 2, "attack": attack}]}
+        found = run_small(tmp_path / str(boost), settings).summary
+        rates[boost] = found["backdoor"]["success_rate"]
+        assert found["backdoor"]["without_trigger"] < 0.1 < 0.8 < found["metric"]["mean"]
+    assert rates[0] < 0.2 < 0.6 < rates[1]
 
 
 def test_an_attacker_that_has_fallen_rounds_behind_still_answers(tmp_path):

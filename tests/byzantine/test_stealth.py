@@ -5,6 +5,7 @@ import pytest
 
 from steadfed._run import load_setup
 from steadfed_server.rounds import advance
+from support.experiments import rounds as records
 from support.experiments import run_small, small
 
 HONEST = {"kind": "scaling", "scale": 1}
@@ -112,3 +113,30 @@ def test_poisoned_fl_lowers_its_scale_only_while_it_is_filtered_out(heard, aggre
     replies, models = heard(attack, count=1, rounds=8, defence={"f": 1, "aggregator": aggregator})
     step = (models[-2] - models[-1]) / 0.2
     assert np.linalg.norm(replies[-1, 5]) / np.linalg.norm(step) == pytest.approx(scale, rel=1e-2)
+
+
+def watched(folder, attack, rounds=24):
+    """Runs eight honest clients and five attackers under the reputation. Gives who was ever barred, and who attacks."""
+    attackers = [{"clients": 5, "knowledge": "all", "attack": attack}]
+    settings = {"rounds": rounds, "data.partition.clients": 8, "defence.reputation": True, "byzantine": attackers}
+    result = run_small(folder, settings | {"defence.f": 5, "method.beta": 0})
+    return {name for record in records(folder) for name in record["barred"]}, set(result.summary["byzantine"])
+
+
+def test_evade_pushes_harder_than_lookalike_and_is_not_barred_where_its_strike_is(tmp_path, heard):
+    strike, pushes = {"kind": "drift", "direction": "biases"}, {}
+    barred, attackers = watched(tmp_path / "plain", strike, rounds=9)
+    assert barred == attackers
+    assert watched(tmp_path / "evade", {"kind": "evade", "strike": strike})[0] == set()
+    for kind in ("lookalike", "evade"):
+        replies, _ = heard({"kind": kind, "strike": strike}, rounds=12, **{"defence.reputation": True})
+        pushes[kind] = unit(replies[:, ATTACKERS])[..., -16:].sum(axis=-1).mean() / 4
+    assert pushes["evade"] > pushes["lookalike"] + 0.03
+
+
+@pytest.mark.parametrize(("turn", "sign"), [("against", -1), ("toward", 1)])
+def test_frame_turns_on_its_victim_and_keeps_its_length(heard, turn, sign):
+    (calm,), _ = heard(HONEST)
+    (replies,), _ = heard({"kind": "frame", "victims": 1, "turn": turn}, **{"defence.reputation": True})
+    np.testing.assert_allclose(unit(replies[ATTACKERS]) @ unit(replies[0]), sign, rtol=1e-4)
+    np.testing.assert_allclose(np.linalg.norm(replies, axis=1), np.linalg.norm(calm, axis=1), rtol=1e-5)

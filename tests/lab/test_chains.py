@@ -130,7 +130,8 @@ def test_what_topk_sent_and_what_it_owes_add_up_to_the_accepted_vectors(tmp_path
 
 @pytest.mark.parametrize("more", [HALF | {"method.clip": 2}, MARINA | ADAM], ids=["momentum", "marina"])
 def test_every_attack_sends_valid_replies_under_topk(tmp_path, tiny, more):
-    kinds = {each if isinstance(each, str) else each["kind"] for each in DEFAULT_ATTACKS} - {"label_flip", "backdoor"}
+    kinds = {each if isinstance(each, str) else each["kind"] for each in DEFAULT_ATTACKS}
+    kinds -= {"label_flip", "label_shuffle", "backdoor", "optimised_backdoor"}  # they need classes
     blocks = [{"clients": 1, "knowledge": "all", "attack": kind} for kind in sorted(kinds - {"withhold"})]
     run_small(tmp_path, tiny | TOPK | more | {"rounds": 3, "byzantine": blocks})
     assert [(len(each["cohort"]), each["rejected"]) for each in rounds(tmp_path)] == [(4 + len(blocks), {})] * 3

@@ -25,6 +25,10 @@ def unit(vector: Tensor) -> Tensor:
     return vector.double() / (length or 1.0)
 
 
+def units(rows: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(rows, dim=1, eps=1e-300)
+
+
 def strongest(harm: Callable[[float], float], signs: Sequence[int], *, coarse: bool = False) -> float:
     """The most harmful strength: a logarithmic grid, then steps that halve around the best. `coarse` only tries a few.
 

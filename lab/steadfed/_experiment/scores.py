@@ -6,7 +6,6 @@ from typing import Any
 
 from steadfed._experiment.setup import Setup
 from steadfed._standing import final_standings
-from steadfed_byzantine.attacks import Backdoor
 from steadfed_core.metrics import Metric
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import storage
@@ -47,7 +46,7 @@ def summarise(setup: Setup, folder: Path) -> dict[str, Any]:
     summary = storage.read_json(folder / "summary.json") | of_honest(setup, claims)
     summary["byzantine"] = list(setup.strategies)
     summary["beats_constant"] = final_standings(setup.federation, summary)[0].beats_constant
-    if backdoors := [each.attack for each in setup.strategies.values() if isinstance(each.attack, Backdoor)]:
+    if backdoors := [each.backdoor for each in setup.strategies.values() if each.backdoor is not None]:
         from steadfed._experiment import backdoor
 
         summary["backdoor"] = backdoor.measure(setup, backdoors[0], folder)

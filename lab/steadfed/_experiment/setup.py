@@ -109,7 +109,7 @@ def prepare(experiment: Experiment, like: Setup | None = None) -> Setup:
     names = (name for number in count(len(honest)) if (name := numbered(1, number)[0]) not in taken)
     victims = cycle(generator(secret, "victims").permutation(len(honest)).tolist())
     for index, block in enumerate(experiment.byzantine or []):
-        if problem := block.attack.unfit_for(schema):
+        if problem := block.unfit_for(schema):
             raise SettingError(f"byzantine.{index}.attack", f"byzantine.{index}.attack: {problem}")
         for _ in range(block.clients):
             name = next(names)

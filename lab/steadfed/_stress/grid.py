@@ -119,7 +119,7 @@ def _strategies(setup: Setup, choices: Choices) -> dict[str, Strategy]:
     for choice, knowledge in product(choices.attacks or DEFAULT_ATTACKS, choices.knowledge):
         values = {"attack": choice, "knowledge": knowledge, "summary": lies[0] if lies else "honest"}
         strategy = Document.of("--attacks", values).validate(Strategy)
-        if problem := strategy.attack.unfit_for(setup.federation.data):
+        if problem := strategy.unfit_for(setup.federation.data):
             if choices.attacks:
                 raise InputError(f"--attacks: {problem}")
             continue
