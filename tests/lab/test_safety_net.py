@@ -50,6 +50,16 @@ def test_a_site_that_insists_holds_against_a_coordinator_that_lies(data, tmp_pat
     assert error(tmp_path) < 1.3 * NOISE
 
 
+@pytest.mark.parametrize("head", ["ridge", "shrink", "sgd"])
+@pytest.mark.parametrize("value", [np.nan, 1e30])
+def test_a_private_head_on_a_wrecked_backbone_gives_way_too(data, tmp_path, head, value):
+    plan = {"model.head": head, "model.backbone": {"kind": "mlp", "widths": [4, 4]}}
+    client = join(data, tmp_path / "state", plan, safety_net=True)
+    ask(client, pb.FINAL, [value] * client.resources.shared.d)
+    assert verdict(tmp_path / "state")["round"] == 5
+    assert error(tmp_path) < 1.3 * NOISE
+
+
 def test_a_model_that_has_learnt_the_rows_that_it_saw_does_not_fool_the_net(tmp_path):
     rng, data = np.random.default_rng(0), tmp_path / "wide.npz"
     x = rng.normal(size=(200, 140))

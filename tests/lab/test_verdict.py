@@ -31,6 +31,11 @@ def test_a_site_keeps_its_own_verdict(tmp_path, x, words):
     assert (tmp_path / "state/summary.json").stat().st_mode & 0o077 == 0
 
 
+def test_a_run_that_ends_before_the_test_rows_would_join_still_gives_a_verdict(tmp_path):
+    finish(tmp_path, overrides={"final_fit": True, "rounds": 100})
+    assert verdict(tmp_path / "state")["round"] == 5
+
+
 def test_the_margin_is_about_two_standard_errors_of_the_paired_difference(tmp_path):
     test = finish(tmp_path, [0, 0, 0]).objective.test
     inputs, y = test.x.numpy(), test.y.numpy()

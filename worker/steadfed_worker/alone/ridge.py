@@ -21,7 +21,7 @@ class RidgePath:
         squares, vectors = torch.linalg.eigh((z @ z.T if is_wide else z.T @ z).double())
         kept = squares > 10 * torch.finfo(z.dtype).eps * squares[-1]
         self._squares, vectors = squares[kept].to(z.dtype), vectors[:, kept].to(z.dtype)
-        self._left = vectors if is_wide else z @ (vectors * self._squares.rsqrt())
+        self._left: Tensor = vectors if is_wide else z @ (vectors * self._squares.rsqrt())
         self._projected = self._left.T @ (wanted - self._mean)
 
     def fit(self, penalty: float) -> LinearMap:
@@ -33,7 +33,8 @@ class RidgePath:
         gain = self._squares / (self._squares + penalty)
         residuals = self._wanted - self._mean - self._left @ (gain[:, None] * self._projected)
         freedom = 1 - 1 / len(residuals) - self._leverages @ gain
-        return self._wanted - residuals / freedom.clamp(min=1e-6)[:, None]
+        scores: Tensor = self._wanted - residuals / freedom.clamp(min=1e-6)[:, None]
+        return scores
 
     @cached_property
     def _leverages(self) -> Tensor:

@@ -51,6 +51,7 @@ def train_alone(rows: Rows, problem: Problem, device: torch.device, untrained: S
     most = _MOST_VALUES // widest if widest <= _LARGEST_MATRIX else min(_LARGEST_MATRIX, 4 * _MOST_VALUES // widest)
     used = _sample(len(rows), most)
     exact = exact_estimates(rows.y[used], schema).to(device)
+    labels: np.ndarray
     labels = np.bincount(rows.y, minlength=len(schema.classes)) if schema.classes else rows.y.mean(keepdims=True)
     softmax = schema.classes is not None and not problem.loss.is_quadratic
 

@@ -31,13 +31,13 @@ def judge(
         found = {} if tested is None else measure(metrics, tested)
         return {name: value for name, value in found.items() if math.isfinite(value)}
 
-    ours, theirs = predictions(kept, test), alone and predictions(alone, test)
+    ours, theirs = predictions(kept, test), predictions(alone, test)
     constant = ours and kept.problem.constant(test.y if labels is None else labels, test.y)
     return Verdict(
         train_rows=None if labels is None else len(labels),
         test_rows=len(test),
         metrics=scored(ours),
-        federated=scored(ours if federated is kept else federated and predictions(federated, test)),
+        federated=scored(ours if federated is kept else predictions(federated, test)),
         alone=scored(theirs),
         constant=scored(constant),
         margin=_margin(metrics[0], ours, theirs) if ours and theirs else None,
@@ -45,8 +45,8 @@ def judge(
     )
 
 
-def predictions(model: SiteModel, rows: Rows) -> Predictions | None:
-    return model.problem.predictions(model.scores(rows.x), rows.y) if len(rows) else None
+def predictions(model: SiteModel | None, rows: Rows) -> Predictions | None:
+    return model.problem.predictions(model.scores(rows.x), rows.y) if model and len(rows) else None
 
 
 def _margin(metric: Metric, first: Predictions, second: Predictions) -> float | None:

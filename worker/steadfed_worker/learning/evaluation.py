@@ -83,7 +83,7 @@ class Evaluation:
             tested = outcome.kept.problem.predictions(outcome.kept.scores(test.x, objective.test.x), test.y)
             headline = (found := measure(metrics, tested)).pop(metrics[0].name, None)
             score.MergeFrom(pb.Score(metric=headline, others=found, constant=self._constant))
-        is_last_test = task.kind == pb.FINAL if after is None else task.round == after
+        is_last_test = task.round == after or (task.kind == pb.FINAL and (after is None or task.round < after))
         if is_last_test and self._folder.is_kept:
             self._save_verdict(outcome.kept, outcome.federated, task.round)
         if task.kind == pb.FINAL and math.isfinite(outcome.train_loss):
