@@ -20,6 +20,8 @@ Scores = NDArray[np.float64]
 TOLERATED_PULL = 0.1
 _TOLERATED_OPPOSITION = 0.04  # a camp's mean cosine with the rest, below zero
 _TOLERATED_ALONE = 0.25  # the same, for one member
+_LIARS = 0.45  # the share of the witnesses that may oppose or shun honest members without making a camp of them
+_OWN_PART = 0.25  # of a camp's distance from the rest, which must come from its own agreement
 _ABOVE_THE_REST = 2.0  # times the variety that is left among the rest
 _DEVIATIONS = 6.0  # from the median, in median absolute deviations
 _MOST_CAMPS = 5
@@ -40,7 +42,7 @@ class _Camp:
     witnesses: Chosen
     likeness: Scores  # each member's place between the rest, at 0, and the camp, at 1
     pull: float
-    opposition: float
+    is_objectionable: bool
 
 
 def judge(agreement: Agreement) -> Verdict:
@@ -50,18 +52,19 @@ def judge(agreement: Agreement) -> Verdict:
     if np.median(met) < min(_FEWEST_MEETINGS, 2 * count):
         return Verdict(evidence)
     rest, camps = met > 0, list[_Camp]()
-    majority = rest.sum() // 2 + 1
+    heard = int(rest.sum())
     variety, leaning = _main_division(agreement, rest)
     while len(camps) < _MOST_CAMPS and (not camps or variety > TOLERATED_PULL / _ABOVE_THE_REST):
-        sides = [_camp(agreement, rest, side, rest.sum() - majority) for side in (leaning, -leaning)]
-        if (camp := max(filter(None, sides), key=lambda each: each.pull, default=None)) is None:
+        peeled = heard - int(rest.sum())
+        room, liars = (heard - 1) // 2 - peeled, int(_LIARS * heard) - peeled
+        sides = [_camp(agreement, rest, side, room, liars) for side in (leaning, -leaning)]
+        if (camp := max(filter(None, sides), key=lambda each: (each.is_objectionable, each.pull), default=None)) is None:
             break
         camps.append(camp)
         rest = rest & ~camp.witnesses
         variety, leaning = _main_division(agreement, rest)
     for camp in camps:
-        objectionable = camp.pull > TOLERATED_PULL or camp.opposition > _TOLERATED_OPPOSITION
-        if objectionable and camp.pull > _ABOVE_THE_REST * variety:
+        if camp.is_objectionable and camp.pull > _ABOVE_THE_REST * variety:
             evidence = np.maximum(evidence, np.where(camp.likeness > 0.5, camp.likeness, 0))
     evidence = np.maximum(evidence, _lone_opposition(agreement, rest))
     return Verdict(evidence, max((camp.pull for camp in camps), default=0.0))
@@ -69,8 +72,9 @@ def judge(agreement: Agreement) -> Verdict:
 
 def _main_division(agreement: Agreement, among: Chosen) -> tuple[float, Scores]:
     """The variance along the direction in which these witnesses differ most, and each one's place from their median."""
-    block = np.ix_(among.nonzero()[0], among)
-    sums, counts = (table[block] + table[block].T for table in (agreement.sums, agreement.counts))
+    places = np.flatnonzero(among)
+    blocks = (table[places][:, places].astype(np.float64) for table in (agreement.sums, agreement.counts))
+    sums, counts = (block + block.T for block in blocks)
     leaning = np.zeros(len(among))
     if not counts.any():
         return 0.0, leaning
@@ -81,9 +85,9 @@ def _main_division(agreement: Agreement, among: Chosen) -> tuple[float, Scores]:
     return float(values[-1]) / len(sums), leaning
 
 
-def _camp(agreement: Agreement, among: Chosen, leaning: Scores, room: int) -> _Camp | None:
+def _camp(agreement: Agreement, among: Chosen, leaning: Scores, room: int, liars: int) -> _Camp | None:
     """The camp at the positive end of `leaning`, of at most `room` witnesses."""
-    count, camp = len(among), None
+    count = len(among)
     inside = leaning > np.average(leaning, weights=leaning.clip(0) ** 2 + 1e-30) / 2
     for _ in range(3):
         inside &= among & (np.argsort(np.argsort(-leaning)) < room)
@@ -93,16 +97,21 @@ def _camp(agreement: Agreement, among: Chosen, leaning: Scores, room: int) -> _C
         (to_camp, met_camp), (to_rest, met_rest) = _totals(agreement, inside), _totals(agreement, outside)
         a = to_rest[:count][outside].sum() / max(met_rest[:count][outside].sum(), 1)
         b = to_camp[:count][inside].sum() / max(met_camp[:count][inside].sum(), 1)
-        # The median, so that attackers cannot make a camp of honest members by opposing them.
-        x = float(np.median(_means(to_camp, met_camp, a)[:count][outside]))
+        views = np.sort(_means(to_camp, met_camp, a)[:count][outside])  # of the camp, from each of the rest
+        x = views[len(views) // 2]
         if (apart := a + b - 2 * x) <= 0:
             return None
         likeness = (_means(to_camp, met_camp, x) - x + a - _means(to_rest, met_rest, a)) / apart
-        share = inside.sum() / among.sum()
-        camp = _Camp(inside, likeness, float(share * (1 - share) * apart), -x)
         leaning = np.where(among, likeness[:count], 0)
-        inside = leaning > 0.5
-    return camp
+        witnesses, inside = inside, leaning > 0.5
+    # Liars cannot change how two honest members agree, so the verdict needs a view that they are too few to supply.
+    sure = max(x, views[max(0, liars)])
+    if inside.sum() > room:  # it may be part of the majority, and the rest mostly liars
+        apart = a + b - 2 * sure
+    share = witnesses.sum() / among.sum()
+    pull = float(share * (1 - share) * apart)
+    pulls = pull > TOLERATED_PULL and b - sure > _OWN_PART * apart
+    return _Camp(witnesses, likeness, pull, bool(pulls or -sure > _TOLERATED_OPPOSITION))
 
 
 def _lone_opposition(agreement: Agreement, rest: Chosen) -> Scores:
