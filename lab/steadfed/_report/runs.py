@@ -41,6 +41,8 @@ class Run:
     standings: list[Standing] = field(default_factory=list)  # at the last evaluation; the headline first
     counts: dict[str, Counter[str]] = field(default_factory=lambda: {key: Counter() for key in EVIDENCE})
     reasons: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    barred: dict[str, list[range]] = field(default_factory=dict)  # each client's spells, in rounds
+    _last_judged: int = 0
 
     @property
     def attackers(self) -> list[str] | None:
@@ -71,9 +73,13 @@ class Run:
 
     def by_evidence(self) -> list[str]:
         def rate(name: str) -> float:
-            return sum(self.counts[key][name] for key in EVIDENCE[1:]) / max(1, self.counts["cohort"][name])
+            noted = sum(self.counts[key][name] for key in EVIDENCE[1:]) / max(1, self.counts["cohort"][name])
+            return noted + self.rounds_barred(name) / max(1, self.rounds)
 
         return sorted(self.federation.names, key=rate, reverse=True)
+
+    def rounds_barred(self, name: str) -> int:
+        return sum(map(len, self.barred.get(name, ())))
 
     def _add(self, record: dict[str, Any]) -> None:
         self.rounds, self.failed = record["round"], self.failed + record["failed"]
@@ -83,6 +89,12 @@ class Run:
             counter.update(iter(record[key]))
         for name, reason in record["rejected"].items():
             self.reasons[name].add(reason)
+        if not record["failed"]:  # a failed round judges nobody, and ends no spell
+            for name in record.get("barred", ()):
+                spells = self.barred.setdefault(name, [])
+                goes_on = spells and spells[-1][-1] == self._last_judged
+                spells.append(range(spells.pop().start if goes_on else self.rounds, self.rounds + 1))
+            self._last_judged = self.rounds
 
     def _add_evaluation(self, entry: dict[str, Any]) -> None:
         found = standings(self.federation, claims_by_metric(entry, self.federation.headline.name), self.attackers)
