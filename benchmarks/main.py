@@ -7,6 +7,7 @@ from pathlib import Path
 
 import aggregation
 import experiments
+import reputation
 import rounds
 import safety_net
 import tables
@@ -25,6 +26,7 @@ PARTS = {
     "aggregation": aggregation.main,
     "overhead": rounds.overhead,
     "roster": rounds.roster,
+    "reputation-cost": rounds.reputation,
     "large": rounds.large,
     "rows": experiments.rows,
 }
@@ -32,6 +34,8 @@ ON_REAL_DATA = {
     "traffic": experiments.traffic,
     "reference": experiments.reference,
     "tables": tables.main,
+    "reputation": reputation.attacks,
+    "minorities": reputation.minorities,
     "safety-net": safety_net.main,
 }
 

@@ -1,6 +1,7 @@
 """What a round costs when clients do no work: beside Flower and bare gRPC, and by roster and model size.
 
-Each system has one process for the server and one for all clients. A figure is a run's median round.
+Each system has one process for the server and one for all clients. A figure is a run's median round, or its mean
+under a defence.
 """
 
 import contextlib
@@ -57,12 +58,15 @@ def coordinate(
     return read_log(folder / "run" / ROUNDS), peak
 
 
-def ours(roster: int, cohort: int, d: int, rounds: int, device: str, *, durable: bool = False) -> tuple[float, int]:
+def ours(
+    roster: int, cohort: int, d: int, rounds: int, device: str, *, durable: bool = False, defence: object = None
+) -> tuple[float, int]:
+    """With a `defence`, the clients answer with random vectors, so that it has work to do."""
     with tempfile.TemporaryDirectory() as folder, reserved_port() as address:
         log, peak = coordinate(
             Path(folder),
             address,
-            [script("idle_clients.py", address, roster, d)],
+            [script("idle_clients.py", address, roster, d, 200 if defence else 0)],
             device,
             durable=durable,
             rounds=rounds,
@@ -70,10 +74,11 @@ def ours(roster: int, cohort: int, d: int, rounds: int, device: str, *, durable:
             cohort={"size": cohort},
             schema={"task": "regression", "shape": [d], "standardize": False},
             model={"backbone": "identity", "head": {"kind": "shared", "bias": False}},
-            defence={"aggregator": "mean"},
+            defence=defence or {"aggregator": "mean"},
         )
     # From one round's end to the next, so with the checkpoint.
-    return float(np.median(np.diff([record["time"] for record in log[:-1]]))), peak
+    average = np.mean if defence else np.median  # the reputation does not judge in every round
+    return float(average(np.diff([record["time"] for record in log[:-1]]))), peak
 
 
 def other(name: str, python: str, d: int, rounds: int) -> float:
@@ -106,6 +111,22 @@ def roster(device: str) -> None:
         found = {size: min(ours(size, 100, d, rounds, device) for _ in range(repeats)) for size in (100, 1000)}
         for size, (seconds, peak) in found.items():
             row(f"{d:,}", size, f"{1000 * seconds:.0f}", f"{seconds / found[100][0]:.2f}", f"{peak / 1e6:.0f}")
+
+
+def reputation(device: str) -> None:
+    header = ["roster", "cohort", "parameters", "ms without", "with", "added", "peak MB without", "with"]
+    table("`defence.reputation` beside nnm and trimmed_mean alone, with idle clients; the best of two runs", header)
+    for size, cohort, d, rounds in (
+        (1000, 100, 50_000, 90),
+        (1000, 1000, 50_000, 10),
+        (1000, 100, 1000, 150),
+        (10_000, 200, 50_000, 40),
+    ):
+        defences = [{"f": cohort // 4, "pre": ["nnm"], "reputation": on} for on in (False, True)]
+        runs = [[ours(size, cohort, d, rounds, device, defence=each) for each in defences] for _ in range(2)]
+        (without, lower), (with_it, higher) = np.min(runs, axis=0)
+        times = f"{1000 * without:.0f}", f"{1000 * with_it:.0f}", f"{with_it / without - 1:.0%}"
+        row(f"{size:,}", f"{cohort:,}", f"{d:,}", *times, f"{lower / 1e6:.0f}", f"{higher / 1e6:.0f}")
 
 
 def large(device: str, d: int = 100_000_000) -> None:
