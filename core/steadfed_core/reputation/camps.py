@@ -58,7 +58,8 @@ def judge(agreement: Agreement) -> Verdict:
         peeled = heard - int(rest.sum())
         room, liars = (heard - 1) // 2 - peeled, int(_LIARS * heard) - peeled
         sides = [_camp(agreement, rest, side, room, liars) for side in (leaning, -leaning)]
-        if (camp := max(filter(None, sides), key=lambda each: (each.is_objectionable, each.pull), default=None)) is None:
+        camp = max(filter(None, sides), key=lambda each: (each.is_objectionable, each.pull), default=None)
+        if camp is None:
             break
         camps.append(camp)
         rest = rest & ~camp.witnesses
