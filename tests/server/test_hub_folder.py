@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 
+import numpy as np
 import pytest
 import yaml
 from hypothesis import given
@@ -22,7 +23,7 @@ from steadfed_server.hub.submissions import Submission
 from steadfed_server.transport.gate import RefusedError
 from support.commands import command
 from support.consortium import STUDY
-from support.hospitals import train
+from support.hospitals import SCRIPT, hospital, write_csv
 
 ANY_PORT = Address("127.0.0.1", 0)
 
@@ -136,11 +137,22 @@ def test_folders_that_are_not_a_hub_s(tmp_path):
     (tmp_path / "notes.txt").touch()
     assert "holds other files" in command(tmp_path, "hub", "serve", ".", "--host", "h", status=2)
     assert "needs --host" in command(tmp_path, "hub", "serve", "new", status=2)
+    assert "cannot dial 0.0.0.0" in command(tmp_path, "hub", "serve", "new", "--host", "0.0.0.0:7433", status=2)
     assert "not a hub's folder" in command(tmp_path, "hub", "status", "absent", status=2)
 
 
+def test_folders_that_are_not_a_site_s(hub, tmp_path):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/membership.json").write_text('{"format": 1}')
+    for state, cause in (("hub", "is the folder of a hub"), ("state", "Delete it, and join again")):
+        assert cause in command(tmp_path, "join", "--data", "hub/hub.json", "--state", state, status=2)
+
+
 def test_init_s_file_gives_the_study_that_init_would_coordinate(hub, tmp_path):
-    train(tmp_path)
+    (tmp_path / "tables").mkdir()
+    for number, name in enumerate(("a", "b", SCRIPT)):
+        write_csv(tmp_path / f"tables/{name}.csv", hospital(np.random.default_rng(number), 100))
+    command(tmp_path, "init", "tables", "--target", "outcome", "--out", "e.yaml", "--coordinator", "s.yaml")
     expected = yaml.safe_load((tmp_path / "s.yaml").read_text())
     enrol(hub, *expected["roster"]["default"])
     for file in ("e.yaml", "s.yaml"):
@@ -155,6 +167,7 @@ def test_init_s_file_gives_the_study_that_init_would_coordinate(hub, tmp_path):
     [
         (["--name", "../up"], "cannot be a study's name"),
         (["--name", "s", "--site", "a", "--site", "z"], "asks for z, but the hub's sites are a, b"),
+        (["--name", "s", "--site", "z", "--set", "defence.f=1"], "asks for z"),
         (["--name", "s", "--set", "defence.f=1"], "needs at least 3 replies"),
         (["--name", "s", "--set", "data.columns=null"], "data.columns is missing"),
         (["--name", "s", "--set", "data.columns.seen=date"], "a date without a range"),

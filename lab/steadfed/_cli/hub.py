@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from steadfed._cli.hub_draft import draft
 from steadfed._cli.options import Assignments, Device, DeviceName, Keepalive, Log, LogFormat
 from steadfed_core.errors import InputError, RunError, listing
 from steadfed_runtime import events
-from steadfed_runtime.terminal import literal
+from steadfed_runtime.terminal import literal, printable
 from steadfed_runtime.wire.options import DEFAULT_PORT, Address
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a standing consortium, and offer it studies.")
@@ -111,17 +112,22 @@ def submit(
 
     folder = HubFolder.open(path)
     members, invited = enrolled(folder.authority), invitations.invited(folder)
-    with notes():
-        federation = read_study(file, parse_overrides(assignments or []), sites or [], members)
-        if strangers := [site for site in federation.names if site not in members and site not in invited]:
+
+    def check_known(names: Iterable[str]) -> None:
+        if strangers := [site for site in names if site not in members and site not in invited]:
             raise InputError(
                 f"the study asks for {listing(strangers)}, but the hub's sites are {listing(members) or 'none'}.\n"
                 "Invite them first, or choose sites with --site."
             )
+
+    check_known(sites or [])
+    with notes():
+        federation = read_study(file, parse_overrides(assignments or []), sites or [], members)
+        check_known(federation.names)
         warn_if_exposed(federation, None)
         submissions.submit(folder, name, federation, wait, searched() if federation.plugins else [])
     print(f"Offered {name} to {listing(federation.names)}. Follow it with `steadfed hub wait {path} {name}`.")
-    if left_out := sorted(invited - set(federation.names)):
+    if left_out := sorted(invited - {*federation.names, *members}):
         print(f"Not asked, since they have not joined yet: {listing(left_out)}.")
     if not folder.is_served:
         print(f"The hub is not running. The sites will hear of it once `steadfed hub serve {path}` is.")
@@ -186,9 +192,11 @@ def wait(
         if said != (said := (now["state"], now["note"], 10 * now["round"] // now["rounds"], folder.is_served)):
             print(f"{study}: {_progress(now)}{'' if said[-1] else '; the hub is not running'}", file=sys.stderr)
         time.sleep(0.2)
-    print(f"{study} is done. Its report is {folder.studies / study / 'report.html'}, and each site has its own model.")
+    print(f"{study} is done. Its report is {folder.studies / study / 'report.html'}.")
+    absent = [f"{site} ({stance})" for site, stance in now["sites"].items() if stance != "approved"]
+    print(f"Each site that was there at the end has its own model{f'; not {listing(absent)}' if absent else ''}.")
 
 
 def _progress(study: dict[str, Any]) -> str:
-    note = f" ({literal(study['note'])})" if study["note"] else ""
+    note = f" ({printable(study['note'])})" if study["note"] else ""
     return f"{study['state']}{note}, round {study['round']} of {study['rounds']}"

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError, Message
 
 from steadfed_core.errors import InputError, RunError
 from steadfed_runtime import events, identity
+from steadfed_runtime.terminal import printable
 from steadfed_runtime.wire import hub_pb2
 from steadfed_runtime.wire.streams import HUB, STREAM_ERRORS, STUDY, Context, Handlers
 from steadfed_server.hub import invitations
@@ -92,7 +93,7 @@ class Calls:
         site, _ = self._caller(context)
         if decision.stance not in STANCES:
             raise RefusedError(_Code.INVALID_ARGUMENT, "there is no such stance")
-        reason = "".join(letter if letter.isprintable() else " " for letter in decision.reason[:_MAX_REASON])
+        reason = printable(decision.reason[:_MAX_REASON])
         self._study(decision.study, decision.revision, site).hear(site, cast(Stance, decision.stance), reason)
         return hub_pb2.Nothing()
 

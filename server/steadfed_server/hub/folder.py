@@ -70,7 +70,12 @@ class HubFolder:
     @contextlib.contextmanager
     def serving(self, hosts: Sequence[str], listen: Address, days: float) -> Iterator[Address]:
         """Holds the folder for one hub, and sets it up on first use. Gives the address to listen on."""
-        host_names([_split(host)[0] for host in hosts])
+        host_names(names := [_split(host)[0] for host in hosts])
+        if wildcards := [name for name in names if name in ("0.0.0.0", "::")]:
+            raise InputError(
+                f"--host is the name or IP address that the sites dial, and they cannot dial {wildcards[0]}. "
+                "Give this machine's; --listen says where the hub listens."
+            )
         with self._held():
             self.publish(self.published() | {"connected": []})
             yield self._settle_addresses(hosts, listen, days)

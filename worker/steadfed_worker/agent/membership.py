@@ -12,6 +12,7 @@ import grpc
 from cryptography import x509
 from filelock import FileLock, Timeout
 from google.protobuf.message import DecodeError
+from pydantic import BaseModel, Field, ValidationError
 
 from steadfed_core.errors import InputError, ProtocolError, RunError
 from steadfed_runtime import events, identity, storage
@@ -24,14 +25,21 @@ from steadfed_worker.agent.line import Line, Outage, details_of, mismatch, raise
 _FACTS = "membership.json"
 
 
+class _Facts(BaseModel):
+    name: str
+    hub: str
+    invitation: str = Field(pattern="^[0-9a-f]+$")
+
+
 @contextlib.contextmanager
 def holding(state: Path) -> Iterator[None]:
     """Makes the folder, and keeps a second process out of it."""
     lock = FileLock(state / "lock", thread_local=False)
     try:
         state.mkdir(0o700, parents=True, exist_ok=True)
-        if (state / "site.json").exists():
-            raise InputError(f"{state} is the folder of one run. Pass a new folder as --state.")
+        for mark, owner in (("site.json", "one run"), ("hub.json", "a hub")):
+            if (state / mark).exists():
+                raise InputError(f"{state} is the folder of {owner}. Pass a new folder as --state.")
         lock.acquire(timeout=2)
     except Timeout:
         raise InputError(f"another `steadfed join` is running with {state}. Stop it first.") from None
@@ -53,10 +61,11 @@ class Membership:
     def read(cls, state: Path) -> Self | None:
         if not (state / _FACTS).exists():
             return None
-        facts = storage.read_json(state / _FACTS)
-        return cls(
-            facts["name"], Address.parse(facts["hub"], str(state / _FACTS)), state / "certs" / facts["invitation"]
-        )
+        try:
+            facts = _Facts.model_validate(storage.read_json(state / _FACTS))
+        except (ValidationError, storage.DamagedFileError):
+            raise InputError(f"{state / _FACTS} is damaged. Delete it, and join again with a token.") from None
+        return cls(facts.name, Address.parse(facts.hub, str(state / _FACTS)), state / "certs" / facts.invitation)
 
     def bundle(self) -> identity.Bundle:
         try:
@@ -121,8 +130,8 @@ async def enter(state: Path, invitation: Invitation | None, hub: Address | None,
     new = Membership(invitation.site, hub or invitation.hub, state / "certs" / fingerprint(invitation.secret))
     await new._apply(invitation, keepalive)
     storage.write_json(state / _FACTS, {"name": new.site, "hub": str(invitation.hub), "invitation": new.certs.name})
-    for old in set(new.certs.parent.iterdir()) - {new.certs}:
-        shutil.rmtree(old, ignore_errors=True)
+    if known is not None:
+        shutil.rmtree(known.certs, ignore_errors=True)
     events.emit("enrolled", f"{new.site} has enrolled at {new.hub}. From now on it needs no token", client=new.site)
     return new
 
