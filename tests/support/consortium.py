@@ -100,8 +100,8 @@ class Consortium:
         """The study's status, once it meets the condition."""
         return self.running["hub"].until(lambda: condition(now := self.study(study)) and now)
 
-    def wait(self, study, status=0):
-        return self.command("hub", "wait", "hub", study, "--timeout", 240, status=status)
+    def wait(self, study, status=0, seconds=240):
+        return self.command("hub", "wait", "hub", study, "--timeout", seconds, status=status)
 
     def rounds(self, study):
         path = self.folder / "hub/studies" / study / "rounds.jsonl"
