@@ -4,6 +4,8 @@ import csv
 import json
 import os
 
+import pytest
+
 from support.commands import command
 from support.docs import WITH_STEADFED, blocks
 from support.hospitals import write_csv
@@ -40,7 +42,7 @@ def follow_the_guide(folder, machines, processes):
             started[0].until(lambda started=started: "the hub is up" in started[0].output or "join" in commands)  # noqa: B023
             eventually(lambda: all(site["connected"] for site in sites_at_the_hub()), 240)
         else:
-            outputs = [each.wait() for each in started]
+            outputs = [each.wait(seconds=900) for each in started]
             tokens = dict(zip(SITES, outputs[0].splitlines(), strict=True)) if "invite" in commands else tokens
     assert len(lasting) == 5
     assert not any(role.ended for role in lasting)
@@ -73,12 +75,14 @@ def one_fold(folder, fold, shared):
         assert (folder / site / "state/studies/pulse/model.safetensors").exists()
         command(folder, "predict", f"run/sites/{site}", f"{site}/new-patients.csv", "--out", f"{site}/lab.csv")
     right = [sum(count_right(folder / site, file) for site in SITES) for file in ("predictions.csv", "lab.csv")]
+    print(f"fold {fold}: right of {patients}, the consortium and init and run: {right}")
     return *right, patients
 
 
+@pytest.mark.timeout(1200 * FOLDS)
 def test_from_nothing_to_predictions(tmp_path, shared):
     folds = [one_fold(tmp_path / str(fold), fold, shared) for fold in range(FOLDS)]
     consortium, laboratory, patients = map(sum, zip(*folds, strict=True))
-    print(f"right of {patients}: the consortium {consortium}, init and run {laboratory}; by fold {folds}")
+    print(f"right of {patients}: the consortium {consortium}, init and run {laboratory}")
     # The two hold out different test rows and draw different batches, which one fold's 186 patients show.
     assert consortium >= laboratory - patients * (0.01 if FOLDS == 5 else 0.06)

@@ -8,12 +8,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from steadfed_core.errors import InputError
-from steadfed_runtime import storage
+from steadfed_core.errors import InputError, listing
+from steadfed_runtime import events, storage
 from steadfed_server.hub.folder import HubFolder
 from steadfed_server.hub.members import enrolled
 
 _QUESTION = "question.json"
+_QUIET_SECONDS = 5.0
 
 
 def ask_sites(hub: Path, question: bytes, timeout: float) -> dict[str, bytes | None]:
@@ -26,7 +27,12 @@ def ask_sites(hub: Path, question: bytes, timeout: float) -> dict[str, bytes | N
         with storage.writing(place):
             place.mkdir()
         storage.write_json(place / _QUESTION, {"content": question.hex(), "expires": end}, durable=False)
-        while time.time() < end and not _answered(folder, place):
+        remind_at = time.time() + _QUIET_SECONDS
+        while time.time() < end and (awaited := _awaited(folder, place)):
+            if time.time() > remind_at:
+                remind_at, connected = end, folder.published()["connected"]
+                names = listing(site if site in connected else f"{site} (not connected)" for site in awaited)
+                events.warn("note", f"waiting for {names}, for up to {timeout:g} s (--wait)")
             time.sleep(0.2)
         answers = {site: _answer_file(place, site) for site in enrolled(folder.authority)}
         return {site: path.read_bytes() if path.exists() else None for site, path in answers.items()}
@@ -34,8 +40,8 @@ def ask_sites(hub: Path, question: bytes, timeout: float) -> dict[str, bytes | N
         shutil.rmtree(place, ignore_errors=True)
 
 
-def _answered(folder: HubFolder, place: Path) -> bool:
-    return all(_answer_file(place, site).exists() for site in enrolled(folder.authority))
+def _awaited(folder: HubFolder, place: Path) -> list[str]:
+    return [site for site in enrolled(folder.authority) if not _answer_file(place, site).exists()]
 
 
 def _answer_file(place: Path, site: str) -> Path:

@@ -16,10 +16,22 @@ from steadfed_worker.agent.membership import Membership
 from steadfed_worker.agent.participation import Participation
 from steadfed_worker.consent.desk import Desk
 from steadfed_worker.consent.ledger import Ledger
+from steadfed_worker.consent.policy import Policy
 
 _LOOK_SECONDS = 0.25
 MAX_OPEN_STUDIES = 100
 _MAX_QUESTION_BYTES = 2**16
+
+
+def _in_brief(policy: Policy) -> str:
+    """What can leave without anyone being asked."""
+    studies = "each study needs your approval" if policy.approve == "manual" else "the policy approves studies"
+    if not policy.describe:
+        return f"{studies}, and the table is never described"
+    return (
+        f"{studies}. The hub may ask for a description of the columns, which holds back what fewer than "
+        f"{policy.min_rows} rows share; a --policy can limit or forbid that (docs/consent.md)"
+    )
 
 
 class Agent:
@@ -44,6 +56,7 @@ class Agent:
 
     async def run(self) -> None:
         """Until it is cancelled, or the hub shuts the site out. Studies keep their loaded rows through an outage."""
+        events.emit("policy", _in_brief(self._desk.policy))
         try:
             while True:
                 await self._outage.pause(await self._attempt())
