@@ -1,10 +1,13 @@
 """What a site has given out in one study, and how to say so to a data owner."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import Field
 
 from steadfed_core.settings.base import Section
+from steadfed_core.settings.privacy import Privacy
 
 REHEARSAL = "This run was a rehearsal: its noise follows from `seed`, so it is not private."
 
@@ -28,3 +31,10 @@ def sentence(whose: str, epsilon: float, delta: float) -> str:
         f"adding or removing any one row makes nothing that they saw more than {factor} times as likely, "
         f"except with a chance of 1 in {1 / delta:,.0f}."
     )
+
+
+def overall(budget: Privacy, spent: Mapping[str, Mapping[str, Any]], sites: Sequence[str]) -> dict[str, Any]:
+    """A run's `privacy` in summary.json. A site that did not say what it `spent` may have spent it all."""
+    epsilon = max(spent[name]["epsilon"] if name in spent else budget.epsilon for name in sites)
+    per_client = {name: spent[name] for name in sites if name in spent}
+    return {"epsilon": epsilon, "delta": budget.delta, "per_client": per_client}

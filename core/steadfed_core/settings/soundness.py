@@ -29,7 +29,6 @@ def check(federation: Federation) -> None:
     if federation.privacy is not None:
         federation.privacy.check(federation.model, federation.method)
         federation.privacy.allowance(federation)
-        raise SettingError("privacy", "privacy is not available yet.\nRemove it.")
 
 
 def _check_model(model: Model, data: Schema) -> None:

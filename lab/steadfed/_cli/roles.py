@@ -123,7 +123,7 @@ def worker(
     events.log_to_stdout(as_json=log is LogFormat.json)
     (name,) = _identities([name] if name else [], [certs] if certs else [], site_name(data))
     address, code = _address(server, "--server", secured=certs is not None or insecure), own_code(backbone, plugins)
-    data, consent = existing(data), lone_consent(state, policy, code)
+    data, consent = existing(data), lone_consent(state, policy, code, account)
     site = Site(name, data, state, certs=certs, loader=plugin(loader, "--loader"), consent=consent)
     WorkerJob(
         server=address,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from steadfed._controls.validation import for_validation
+from steadfed._experiment.own_scores import final_scores
 from steadfed._experiment.setup import Setup
 from steadfed._launch import inprocess
 from steadfed_byzantine.strategy import Strategy
@@ -14,7 +15,7 @@ from steadfed_core.errors import DivergedError
 from steadfed_core.heads import SharedHead
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events
-from steadfed_server.store.run_folder import RunFolder, final_claims
+from steadfed_server.store.run_folder import RunFolder
 
 _FIRST_RATES = (1.0, 1 / 3, 3.0)
 _MOST_RATES = 6
@@ -59,5 +60,5 @@ def _train(setup: Setup, plan: Plan, lr: float, device: str) -> dict[str, float]
             inprocess.launch(control, out, Path(scratch), device)
         except DivergedError:
             return {}
-        claims = final_claims(out, control.federation)["metric"]
+        claims = final_scores(control, out)["metric"]
     return {name: claims[name] for name in setup.honest if name in claims}

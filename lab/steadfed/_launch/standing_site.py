@@ -31,7 +31,7 @@ class StandingSite:
     def run(self) -> None:
         """Until it is stopped, or the hub shuts it out."""
         with holding(self.site.state):
-            run_loop(self._main(Desk.open(self.site.state, self.policy, self.code)))
+            run_loop(self._main(Desk.open(self.site.state, self.policy, self.code, self.site.account)))
 
     async def _main(self, desk: Desk) -> None:
         async with contextlib.AsyncExitStack() as stack:

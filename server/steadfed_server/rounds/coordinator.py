@@ -22,7 +22,7 @@ from steadfed_runtime import events
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
 from steadfed_runtime.wire.kinds import ROUND_KINDS, task_kind
-from steadfed_server.rounds import advance, cohorts, roster, scale
+from steadfed_server.rounds import advance, cohorts, noisy, roster, scale
 from steadfed_server.rounds.downlink import Downlink
 from steadfed_server.rounds.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
 from steadfed_server.store import progress
@@ -119,7 +119,13 @@ class Coordinator:
         def make() -> Summaries:
             return Summaries(self.federation.names, size, at_least=heard + 1)
 
+        def ask(make: Callable[[Federation], Asked]) -> Generator[Exchange, None, Asked]:
+            return self._ask(lambda: make(self.federation), traffic)
+
         while self.federation.data.awaits_scaling and self.progress.scaling is None:
+            if self.federation.privacy is not None:
+                self.progress.scaling, rejected = yield from noisy.agree(self.federation, ask)
+                break
             exchange = yield from self._ask(make, traffic)
             rejected |= exchange.rejected
             try:
@@ -195,7 +201,8 @@ class Coordinator:
 
         def make() -> Scores:
             federation, tasks = self.federation, self._task_maker(number, kind, {})
-            return Scores(number, kind, federation.names, federation.measured, tasks, roster.attendance(federation))
+            scores = Scores if self.plan.privacy is None else partial(noisy.NoisyScores, self.plan)
+            return scores(number, kind, federation.names, federation.measured, tasks, roster.attendance(federation))
 
         exchange = yield from self._ask(make, traffic)
         self._note_replies(exchange)

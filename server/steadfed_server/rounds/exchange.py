@@ -29,6 +29,7 @@ class Reason(StrEnum):
     NOT_FINITE = "not_finite"
     BAD_SCORE = "bad_score"
     MALFORMED = "malformed"
+    SPENT = "spent"  # its privacy budget allows no more answers
 
 
 class Exchange:
@@ -90,6 +91,8 @@ class Exchange:
         """Whether the reply's payload is wanted. If not, the reason is recorded."""
         if reason := self._misplaced(name, head):
             self.rejected.setdefault(name, reason)
+        elif head.spent:
+            self.settle(name, reason := Reason.SPENT)
         elif head.resend or head.size != self.reply_size:
             self.settle(name, reason := Reason.MALFORMED if head.resend else Reason.WRONG_LENGTH)
         return reason is None

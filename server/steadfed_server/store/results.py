@@ -8,6 +8,7 @@ from typing import Any
 from steadfed_core import scaling
 from steadfed_core.deferred import torch
 from steadfed_core.errors import NothingTrainedError
+from steadfed_core.privacy.spent import overall
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import to_bytes
 from steadfed_runtime import storage
@@ -76,5 +77,7 @@ def write_results(
             "per_client": counts["bytes_by_client"],
         },
     }
+    if plan.privacy is not None:
+        summary["privacy"] = overall(plan.privacy, claims["privacy"], list(done.last_accepted))
     storage.write_json(summary_path, summary)
     return summary

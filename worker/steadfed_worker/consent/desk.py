@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,6 +19,9 @@ from steadfed_runtime.terminal import literal
 from steadfed_worker.consent.ledger import now
 from steadfed_worker.consent.policy import Policy
 from steadfed_worker.site import Consent, OwnCode
+
+if TYPE_CHECKING:
+    from steadfed_worker.privacy.account import Account
 
 State = Literal["pending", "approved", "refused", "withdrawn"]
 
@@ -32,6 +35,7 @@ class Terms(BaseModel, frozen=True):
     source: Path | None = None  # the policy's file
     backbone: bool = False
     plugins: tuple[str, ...] = ()
+    account: Path | None = None  # of its privacy, if that is not in the usual place
 
     def objections(self, offer: Offer) -> Iterator[str]:
         yield from self.policy.objections(offer.plan)
@@ -79,7 +83,7 @@ class Desk:
         self._standings: dict[str, tuple[tuple[object, ...], Standing]] = {}
 
     @classmethod
-    def open(cls, state: Path, policy: Path | None, code: OwnCode | None = None) -> Self:
+    def open(cls, state: Path, policy: Path | None, code: OwnCode | None = None, account: Path | None = None) -> Self:
         """Puts a policy file in force. Without one, an earlier policy's limits stay, and approval is by hand."""
         desk, code = cls(state), code or OwnCode()
         if policy is not None:
@@ -87,7 +91,9 @@ class Desk:
         elif (rules := desk.policy.model_copy(update={"approve": "manual"})) != Policy():
             events.warn("note", "there is no --policy, so the last one's limits stay, and studies are approved by hand")
         source = None if policy is None else policy.absolute()
-        desk._store(Terms(policy=rules, source=source, backbone=code.backbone is not None, plugins=code.plugins))
+        account = desk._terms.account if account is None else account.absolute()
+        has_backbone = code.backbone is not None
+        desk._store(Terms(policy=rules, source=source, backbone=has_backbone, plugins=code.plugins, account=account))
         return desk
 
     @property
@@ -106,6 +112,12 @@ class Desk:
             return None if Policy.read(source) == self.policy else source
         except InputError:
             return source
+
+    @property
+    def account(self) -> "Account":
+        from steadfed_worker.privacy.account import ACCOUNT, Account
+
+        return Account(self._terms.account or self.state / ACCOUNT)
 
     @property
     def _terms(self) -> Terms:
@@ -146,7 +158,10 @@ class Desk:
         return self._load(Decision, study)
 
     def objections(self, offer: Offer) -> list[str]:
-        return list(self._terms.objections(offer))
+        found, plan, limit = list(self._terms.objections(offer)), offer.plan, self.policy.max_epsilon
+        if found or plan.privacy is None or limit is None:
+            return found
+        return list(filter(None, [self.account.objection(plan.run_id, plan.privacy, limit)]))
 
     def standing(self, study: str) -> Standing:
         """It costs three `stat` calls while nothing changes."""
@@ -155,7 +170,7 @@ class Desk:
             a is not b for a, b in zip(records, self._standings[study][0], strict=True)
         ):
             offer = records[1].offer
-            state, reason = _judge(records[0], offer, records[2])
+            state, reason = _judge(records[0], offer, records[2], self.objections(offer))
             self._standings[study] = records, Standing(state, offer.digest, reason, offer)
         return self._standings[study][1]
 
@@ -216,18 +231,18 @@ class Desk:
         return found
 
 
-def lone_consent(state: Path, policy: Path | None, code: OwnCode) -> Consent | None:
+def lone_consent(state: Path, policy: Path | None, code: OwnCode, account: Path | None = None) -> Consent | None:
     """For `worker`, whose one study is named `run`. Once it has had a policy, leaving the flag out frees nothing."""
     if policy is None and not Desk(state).exists:
         return None
-    return Consent(Desk.open(state, policy, code).state, "run", offered_on_joining=True)
+    return Consent(Desk.open(state, policy, code, account).state, "run", offered_on_joining=True)
 
 
-def _judge(terms: Terms, offer: Offer, decision: Decision | None) -> tuple[State, str]:
+def _judge(terms: Terms, offer: Offer, decision: Decision | None, objections: list[str]) -> tuple[State, str]:
     """A no from either the owner or the policy outweighs the other's yes."""
     if decision is not None and decision.state != "approved":
         return decision.state, "by hand"
-    if objections := list(terms.objections(offer)):
+    if objections:
         return "refused", "; ".join(objections)
     if decision is not None and decision.offer.covers(offer):
         return "approved", "by hand"

@@ -12,7 +12,6 @@ from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task, split_payload
 from steadfed_runtime.wire.kinds import ROUND_KINDS
 from steadfed_worker.consent.small_groups import without_small_groups
-from steadfed_worker.data.loading import read_site
 from steadfed_worker.learning.evaluation import Evaluation
 from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Fitted, Objective
@@ -20,6 +19,7 @@ from steadfed_worker.learning.replica import Replica
 from steadfed_worker.learning.resources import SharedResources, Split
 from steadfed_worker.learning.site_folder import SiteFolder
 from steadfed_worker.learning.update import Memory, Update, compute, take_turn
+from steadfed_worker.privacy.reading import read_what_fits
 from steadfed_worker.privacy.record import refuse_without_noise
 from steadfed_worker.site import Site
 
@@ -62,7 +62,7 @@ class Client:
             return None
         from steadfed_worker.privacy.gate import Gate  # Opacus takes a second to import
 
-        rows = given if site.data is None else read_site(site.data, self.plan.data, site.loader)
+        rows = given if site.data is None else read_what_fits(site.data, self.plan.data, site.loader)
         assert rows is not None
         return Gate(site, self.resources, rows, self._folder.secret, metered=self._poison is None)
 

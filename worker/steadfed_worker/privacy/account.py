@@ -18,19 +18,28 @@ from numpy.typing import NDArray
 
 from steadfed_core.errors import InputError, RunError
 from steadfed_core.randomness import derive
+from steadfed_core.settings.privacy import Privacy
 from steadfed_runtime import storage
+from steadfed_worker.consent.guard import ConsentError
 from steadfed_worker.privacy.chance import Chance
-from steadfed_worker.privacy.terms import Release, Terms
+from steadfed_worker.privacy.terms import Cost, Release, Terms
 
 ACCOUNT = "privacy.sqlite"
 _FORMAT = 1
 _WAIT_SECONDS = 120
+_DESCRIPTION = "description of "  # begins an entry's name; a study's begins otherwise
+_STUDY = "study "
+_MOST_DESCRIBED = 0.25  # of a study's budget, or of the site's limit
 _TABLES = (
     "CREATE TABLE studies (study TEXT PRIMARY KEY, secret BLOB, rows TEXT, terms TEXT, epsilon REAL, delta REAL)",
     "CREATE TABLE answers (study TEXT, kind TEXT, question BLOB, answer BLOB, PRIMARY KEY (study, kind, question))",
 )
 
 Answer = NDArray[np.float64]
+
+
+class OverLimitError(ConsentError):
+    """The site's limit leaves no room for what is asked. The text depends on no row."""
 
 
 class BudgetSpentError(Exception):
@@ -77,25 +86,56 @@ class Account:
             raise InputError(f"{self.path} is damaged, or is no privacy account ({error}). Restore it.") from None
 
     def find(self, study: str) -> Entry | None:
+        if not self.path.exists():
+            return None
         with self._transaction() as book:
             return _find(book, study)
 
-    def total(self) -> tuple[float, float]:
-        """The ε and the δ of all its studies together."""
+    def total(self) -> Cost:
+        """Of all its studies and descriptions together."""
         if not self.path.exists():
-            return 0.0, 0.0
+            return Cost()
         with self._transaction() as book:
             return _total(book)
+
+    def described(self, budget: Privacy) -> Cost:
+        """What descriptions have cost that no study has yet paid for; nothing if that is too much for this budget."""
+        if not self.path.exists():
+            return Cost()
+        with self._transaction() as book:
+            owed = _owed(book)
+        fits = owed.epsilon <= _MOST_DESCRIBED * budget.epsilon and owed.delta <= _MOST_DESCRIBED * budget.delta
+        return owed if fits else Cost()
+
+    def objection(self, study: str, budget: Privacy, limit: float) -> str | None:
+        """Why `open` would refuse it. It depends on no row."""
+        if self.find(study) is not None:
+            return None
+        return _over_limit(self.total().epsilon - self.described(budget).epsilon, budget.epsilon, limit)
+
+    def describe(self, content: bytes, cost: Cost, limit: float | None) -> Chance:
+        """The noise for a description, once it is charged. The same `content` gets the same again, for nothing."""
+        name = _DESCRIPTION + hashlib.sha256(content).hexdigest()
+        with self._transaction() as book:
+            if (earlier := book.execute("SELECT secret FROM studies WHERE study = ?", (name,)).fetchone()) is not None:
+                return Chance(earlier[0])
+            # Nobody approves a description, so a hub must not be able to use the budget up with them.
+            if limit is not None and _owed(book).epsilon + cost.epsilon > _MOST_DESCRIBED * limit:
+                raise OverLimitError(f"descriptions may take at most a quarter of this site's max_epsilon, {limit:g}")
+            if limit is not None and (refusal := _over_limit(_total(book).epsilon, cost.epsilon, limit)):
+                raise OverLimitError(refusal)
+            book.execute("INSERT INTO studies VALUES (?, ?, NULL, NULL, ?, ?)", (name, key := os.urandom(32), *cost))
+        return Chance(key)
 
     def open(self, entry: Entry, limit: float | None) -> Entry:
         """Sets the study's whole budget aside, unless the total would pass `limit`. An earlier entry for it stands."""
         with self._transaction() as book:
             if (earlier := _find(book, entry.study)) is not None:
                 return earlier
-            terms, (used, _) = entry.terms, _total(book)
-            if limit is not None and (refusal := over_limit(used, terms.epsilon, limit)):
-                raise InputError(f"{refusal} The account is {self.path}.")
-            values = (entry.study, entry.secret, entry.rows, terms.model_dump_json(), terms.epsilon, terms.delta)
+            terms, used = entry.terms, _total(book).epsilon
+            if limit is not None and (refusal := _over_limit(used - terms.described.epsilon, terms.epsilon, limit)):
+                raise OverLimitError(f"{refusal}.")
+            values = (_STUDY + entry.study, entry.secret, entry.rows, terms.model_dump_json(), *terms.own)
             book.execute("INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?)", values)
         return entry
 
@@ -128,20 +168,24 @@ class Account:
         return True
 
 
-def over_limit(used: float, asked: float, limit: float) -> str | None:
-    """Why `asked` does not fit. It depends on no row."""
+def _over_limit(used: float, asked: float, limit: float) -> str | None:
     if used + asked <= limit * (1 + 1e-9):
         return None
-    return (
-        f"the study asks for ε = {asked:g}, but earlier ones have taken {used:g} of this site's max_epsilon, {limit:g}."
-    )
+    return f"it asks for ε = {asked:g}, but earlier studies have taken {used:g} of this site's max_epsilon, {limit:g}"
 
 
 def _find(book: sqlite3.Connection, study: str) -> Entry | None:
-    found = book.execute("SELECT secret, rows, terms FROM studies WHERE study = ?", (study,)).fetchone()
+    found = book.execute("SELECT secret, rows, terms FROM studies WHERE study = ?", (_STUDY + study,)).fetchone()
     return None if found is None else Entry(study, found[0], found[1], Terms.model_validate_json(found[2]))
 
 
-def _total(book: sqlite3.Connection) -> tuple[float, float]:
-    epsilon, delta = book.execute("SELECT TOTAL(epsilon), TOTAL(delta) FROM studies").fetchone()
-    return epsilon, delta
+def _total(book: sqlite3.Connection) -> Cost:
+    return Cost(*book.execute("SELECT TOTAL(epsilon), TOTAL(delta) FROM studies").fetchone())
+
+
+def _owed(book: sqlite3.Connection) -> Cost:
+    """The total, less the studies' whole budgets."""
+    studies = book.execute("SELECT terms FROM studies WHERE terms IS NOT NULL")
+    terms, total = [Terms.model_validate_json(text) for (text,) in studies], _total(book)
+    epsilon, delta = total.epsilon - sum(t.epsilon for t in terms), total.delta - sum(t.delta for t in terms)
+    return Cost(round(epsilon, 9), max(0.0, delta)) if epsilon > 1e-9 else Cost()

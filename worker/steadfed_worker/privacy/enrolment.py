@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -21,9 +20,9 @@ from steadfed_worker.site import Site
 
 
 def account_of(site: Site) -> Account:
-    """Unless it is given, it lies beside the site's consent, which all its studies share."""
-    folder: Path = site.state if site.consent is None else site.consent.desk
-    return Account(site.account or folder / ACCOUNT, site.durable)
+    """Unless it is given, it goes with the site's consent, which all its studies share."""
+    usual = site.state / ACCOUNT if site.consent is None else Desk(site.consent.desk).account.path
+    return Account(site.account or usual, site.durable)
 
 
 def enrol(site: Site, plan: Plan, rows: Rows | Split, site_secret: bytes) -> tuple[Entry, Split]:
@@ -45,7 +44,8 @@ def enrol(site: Site, plan: Plan, rows: Rows | Split, site_secret: bytes) -> tup
     if entry is None:
         count = len(parts[0]) + Chance(derive(secret, "count")).whole_laplace(COUNT_SHARE * budget.epsilon)
         limit = None if site.consent is None else Desk(site.consent.desk).policy.max_epsilon
-        entry = account.open(Entry(plan.run_id, secret, digest.hexdigest(), terms_for(plan, count)), limit)
+        terms = terms_for(plan, count, account.described(budget))
+        entry = account.open(Entry(plan.run_id, secret, digest.hexdigest(), terms), limit)
     if (entry.terms.epsilon, entry.terms.delta) != (budget.epsilon, budget.delta):
         raise InputError(
             f"this study began with ε = {entry.terms.epsilon:g} and δ = {entry.terms.delta:g}, and the coordinator now "
