@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from steadfed._experiment.forecast import training_rows, warn_if_too_small
 from steadfed._experiment.odds import warn_if_exposed
 from steadfed._experiment.respelling import as_first_spelled
 from steadfed._experiment.resuming import DATA, check_resumable, record_experiment
@@ -76,6 +77,8 @@ def run(
         _create(setup, folder)
     _announce(setup)
     warn_if_exposed(setup.federation, setup.strategies)
+    if setup.federation.privacy is not None:
+        warn_if_too_small(setup.federation, training_rows(setup))
     if not (folder / "summary.json").exists():
         launch(transport, setup, folder, device, processes)
     summary = summarise(setup, folder)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from steadfed_core.metrics import Metric
+from steadfed_core.privacy.spent import REHEARSAL, sentence
 from steadfed_core.settings.federation import Federation
 from steadfed_runtime import events
 
@@ -105,6 +106,16 @@ def cautions(federation: Federation, summary: Mapping[str, Any]) -> list[Caution
         message = f"Only {len(headline.scores)} of {sites} sites measured {name}, and the result is theirs. {needs}"
         found.append(Caution("partly_defined", message))
     return found
+
+
+def privacy_spent(summary: Mapping[str, Any]) -> str | None:
+    """For a data owner. Only the lab, which runs rehearsals, knows who attacked."""
+    if (privacy := summary.get("privacy")) is None:
+        return None
+    said = sentence("Each honest site", privacy["epsilon"], privacy["delta"])
+    return (
+        f"{said} {REHEARSAL if 'byzantine' in summary else 'The scores here have noise; each site has its exact ones.'}"
+    )
 
 
 def _advice(metric: Metric) -> str:

@@ -12,6 +12,7 @@ from steadfed_core.settings.model import Mlp, Model
 if TYPE_CHECKING:
     from steadfed_core.settings.federation import Federation
 
+LEAST_EPSILON, MOST_EPSILON = 0.05, 100
 MOST_STEPS = 100_000  # the accountant's work grows with them
 _SURE = 0.999  # that a sampled site is asked no more often than it allows for
 
@@ -19,7 +20,7 @@ _SURE = 0.999  # that a sampled site is asked no more often than it allows for
 class Privacy(Section):
     """All that leaves a site in one run is (`epsilon`, `delta`)-differentially private for any one of its rows."""
 
-    epsilon: float = Field(ge=0.05, le=100)
+    epsilon: float = Field(ge=LEAST_EPSILON, le=MOST_EPSILON)
     delta: float = Field(default=1e-5, ge=1e-10, le=1e-3)
     clip: float = Field(default=1.0, ge=1e-3, le=1e6)  # the longest that one row's gradient may be
 

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from steadfed._formats import format_bytes, format_rate
-from steadfed._standing import Standing, cautions, final_standings
+from steadfed._standing import Standing, cautions, final_standings, privacy_spent
 from steadfed_core.errors import listing
 from steadfed_core.metrics import metric_of
 from steadfed_runtime import events
@@ -133,6 +133,8 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
         console.print(f"No final score from: {listing(metric['unreported'])}")
     for caution in cautions(federation, summary):
         console.print(caution.message, style="bold red")
+    if spent := privacy_spent(summary):
+        console.print(spent)
     if backdoor := summary.get("backdoor"):
         hit, anyway = (format_rate(backdoor[key]) for key in ("success_rate", "without_trigger"))
         console.print(f"Backdoor to class {backdoor['target']}: success rate {hit} ({anyway} without the trigger)")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from steadfed._cli.options import Epsilon
 from steadfed._cli.tables import TaskName
 from steadfed_core.errors import InputError, listing
 
@@ -20,18 +21,18 @@ def draft(
     date_order: Annotated[
         Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 01/02/03, where no date settles it.")
     ] = None,
+    epsilon: Epsilon = None,
     without: Annotated[list[str] | None, typer.Option(metavar="SITE", help="A site to ignore. Repeatable.")] = None,
     wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For the sites' descriptions.")] = 120.0,
 ) -> None:
     """Write a study's file from the sites' descriptions of their tables. No row leaves a site."""
-    from steadfed_server.hub.questions import ask_sites
-
     from steadfed._cli.display import notes
     from steadfed._drafting.description import Question
     from steadfed._drafting.merge import merge
     from steadfed._use.outputs import check_output
     from steadfed_runtime import storage
     from steadfed_runtime.documents import Document, parse_yaml
+    from steadfed_server.hub.questions import ask_sites
 
     if out.exists():
         raise InputError(f"{out} already exists, and is never overwritten. Choose another name, or delete it.")
@@ -39,7 +40,7 @@ def draft(
     if classes and task is TaskName.regression:
         raise InputError("--classes is for classification, but --task is regression. Leave out one of them.")
     asked = {"target": target, "task": task and task.value, "classes": classes and parse_yaml(classes, "--classes")}
-    question = Document("the command line", asked).validate(Question)
+    question = Document("the command line", asked | {"epsilon": epsilon}).validate(Question)
     answers = ask_sites(hub, question.model_dump_json(exclude_defaults=True).encode(), wait)
     if unknown := sorted(set(without or ()) - set(answers)):
         raise InputError(f"--without {unknown[0]}: the hub has no such site. It has {listing(answers, 30)}.")

@@ -52,6 +52,9 @@ Plugins = Annotated[
         "--plugin", metavar="MODULE:CLASS", help="A method, compressor or metric that may run here. Repeatable."
     ),
 ]
+Epsilon = Annotated[
+    float | None, typer.Option(min=0.05, max=100, help="Row-level differential privacy, such as 3. Less hides more.")
+]
 SafetyNet = Annotated[
     bool, typer.Option("--safety-net", help="Keep the federated model only as far as it beats training alone.")
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from rich.table import Table
 
 from steadfed._cli.display import console, notes
-from steadfed._experiment.forecast import Forecast, forecast, too_small, training_rows
+from steadfed._experiment.forecast import Forecast, forecast, too_small, trained, training_rows
 from steadfed._launch.roles import read_federation
 from steadfed._run import load_setup
 from steadfed_core.errors import InputError
@@ -27,7 +27,7 @@ def read(file: Path, overrides: Mapping[str, Any], rows: list[int]) -> tuple[Fed
     if rows and federation.privacy is None:
         raise InputError(f"--rows is for privacy, which {file} does not have. Add --set privacy.epsilon=3.")
     if rows:
-        counts = {f"{count:,} rows": round(count * (1 - federation.data.test_fraction)) for count in rows}
+        counts = {f"{count:,} rows": trained(federation, count) for count in rows}
     if federation.privacy is not None and not counts:
         raise InputError(f"{file} is a coordinator's file, which knows no rows. Give a site's size, as in --rows 2000.")
     return federation, attackers, counts

@@ -27,7 +27,8 @@ def list_studies(state: State, as_json: Json = False) -> None:
 
     desk = _desk(state)
     if as_json:
-        print(json.dumps({"studies": {study: _facts(desk, study) for study in desk.studies()}}, indent=2))
+        studies = {study: _facts(desk, study) for study in desk.studies()}
+        print(json.dumps({"studies": studies, "privacy": desk.account.total()._asdict()}, indent=2))
         return
     for study in desk.studies():
         standing, over = desk.standing(study), "; it is over" * desk.received(study).over
@@ -35,6 +36,9 @@ def list_studies(state: State, as_json: Json = False) -> None:
         print(f"{study:<20} {standing.state:<10} predicts {target} ({standing.reason}{over})")
     if not desk.studies():
         print("No study has been offered yet.")
+    if (total := desk.account.total()).epsilon:
+        limit = "" if (most := desk.policy.max_epsilon) is None else f", of the {most:g} that max_epsilon allows"
+        print(f"Private studies and descriptions have taken ε = {total.epsilon:.4g} (δ = {total.delta:.3g}){limit}.")
 
 
 @app.command()
@@ -107,9 +111,11 @@ def _facts(desk: "Desk", study: str) -> dict[str, Any]:
 
 def _sent(desk: "Desk", study: str) -> str:
     from steadfed_worker.consent.ledger import DISCLOSURES, entries
+    from steadfed_worker.privacy.record import Record
 
     folder = own if (own := desk.state / "studies" / study).is_dir() else desk.state  # a lone worker has one study
     counts = Counter(entry["what"] for entry in entries(folder))
     if not (sent := [f"{what}: {counts[what]}" for what in ("summary", "update", "scores") if counts[what]]):
         return "Nothing has been sent for it."
-    return f"What has been sent ({', '.join(sent)}) cannot be called back; see {folder / DISCLOSURES}."
+    spent = "" if (record := Record.read(folder)) is None else f"\n{record.statement}"
+    return f"What has been sent ({', '.join(sent)}) cannot be called back; see {folder / DISCLOSURES}.{spent}"

@@ -12,12 +12,14 @@ from steadfed._drafting.description import (
     MAX_QUESTION_BYTES,
     Answer,
     Description,
+    NoisyDescription,
     Question,
     Refusal,
     is_plain,
 )
 from steadfed._drafting.holding_back import describe_column, rounded
 from steadfed._drafting.merge import DescribedSurvey
+from steadfed._drafting.noisy_counts import describe_noisily
 from steadfed._experiment.draft import DataDraft, guess_task
 from steadfed._experiment.draft_columns import choose_columns
 from steadfed._experiment.draft_learning import fit_figures
@@ -35,6 +37,7 @@ from steadfed_worker.data.header import Wanted
 from steadfed_worker.data.rows import encode, labelled
 from steadfed_worker.data.table import Table
 from steadfed_worker.data.table_formats import read_table
+from steadfed_worker.privacy.account import OverLimitError
 
 
 class _RefusedError(Exception):
@@ -47,8 +50,11 @@ def answer(desk: Desk, data: Path, question: bytes, hub: str) -> bytes:
     """A refusal is an answer too. Errors quote cells, so they go to the site's log and never to the hub."""
     try:
         asked = _understood(question)
-        description = describe(data, asked, desk.policy)
-        text = _encoded(Answer(description=description))
+        description: Description | NoisyDescription
+        if asked.epsilon is None:
+            text = _encoded(Answer(description=(description := describe(data, asked, desk.policy))))
+        else:
+            text = _encoded(Answer(noisy=(description := _describe_privately(data, asked, desk))))
         if len(text) > MAX_ANSWER_BYTES:
             raise _RefusedError(Refusal.TOO_LARGE)
         sent = description.model_dump(mode="json", exclude_defaults=True)
@@ -75,13 +81,26 @@ def _encoded(answer: Answer) -> bytes:
     return answer.model_dump_json(exclude_defaults=True).encode()
 
 
-def describe(data: Path, question: Question, policy: Policy) -> Description:
-    """Columns outside the policy are not even named."""
-    target, least = question.target, policy.min_rows
+def _check_allowed(target: str, policy: Policy) -> None:
     if not policy.describe:
         raise _RefusedError(Refusal.FORBIDDEN)
     if not policy.allows_target(target):
         raise _RefusedError(Refusal.TARGET)
+
+
+def _describe_privately(data: Path, question: Question, desk: Desk) -> NoisyDescription:
+    """Even a site with no rows answers, since a refusal would tell of them."""
+    _check_allowed(question.target, desk.policy)
+    try:
+        return describe_noisily(_read(data, question.target), question, desk)
+    except OverLimitError:
+        raise _RefusedError(Refusal.BUDGET) from None
+
+
+def describe(data: Path, question: Question, policy: Policy) -> Description:
+    """Columns outside the policy are not even named."""
+    target, least = question.target, policy.min_rows
+    _check_allowed(target, policy)
     if policy.max_epsilon is not None:
         raise _RefusedError(Refusal.PRIVACY)
     (table,) = settle([_read(data, target)], None, None, eager=True)

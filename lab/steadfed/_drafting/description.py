@@ -9,6 +9,7 @@ from steadfed_core.columns.choice import ColumnSummary
 from steadfed_core.columns.target import TargetSummary
 from steadfed_core.settings.base import Count, Section
 from steadfed_core.settings.notation import DecimalMark
+from steadfed_core.settings.privacy import LEAST_EPSILON, MOST_EPSILON
 from steadfed_core.settings.schema import Classes, TaskName
 from steadfed_worker.data import cells
 
@@ -34,17 +35,26 @@ def _plain(text: str) -> str:
 Plain = Annotated[str, AfterValidator(_plain)]
 
 
+def _labels(classes: Classes | None) -> list[str]:
+    return [label for group in classes.values() for label in group] if isinstance(classes, dict) else classes or []
+
+
 class Question(Section):
     format: Literal[1] = 1
     target: str = Field(min_length=1)
     task: TaskName | None = None
     classes: Classes | None = Field(default=None, min_length=2)
+    epsilon: float | None = Field(default=None, ge=LEAST_EPSILON, le=MOST_EPSILON)  # of the study, if it is private
+
+    @property
+    def labels(self) -> list[str]:
+        """Those of `classes`."""
+        return _labels(self.classes)
 
     @field_validator("classes")
     @classmethod
     def _each_label_once(cls, classes: Classes | None) -> Classes | None:
-        listed = [label for group in classes.values() for label in group] if isinstance(classes, dict) else classes
-        if listed and len(set(map(cells.code, listed))) < len(listed):
+        if len(set(map(cells.code, listed := _labels(classes)))) < len(listed):
             raise ValueError("a label is listed twice; remove one")
         return classes
 
@@ -70,13 +80,30 @@ class Description(Section):
     unexplained: Annotated[float, Field(ge=0, le=1)] | None = None  # of the target's variance, by a linear model
 
 
+# A `date` needs no order; `dmy` and `mdy` allow only that one; an `ambiguous` one allows several.
+Look = Literal["missing", "number", "unit", "label", "text", "date", "dmy", "mdy", "ambiguous"]
+NoisyCount = Annotated[int, Field(gt=-(2**31), lt=2**31)]
+
+
+class NoisyColumn(Section):
+    looks: dict[Look, NoisyCount]
+    known: dict[str, NoisyCount] = Field(default_factory=dict)  # labels that were asked about
+    labels: dict[Plain, NoisyCount] = Field(default_factory=dict)  # others that stand out of the noise
+
+
+class NoisyDescription(Section):
+    target: NoisyColumn
+    columns: dict[Plain, NoisyColumn]
+
+
 class Refusal(StrEnum):
     """All that a hub hears of why a site gave no description. The site's own log says more."""
 
     QUESTION = "it did not understand the question"
     FORBIDDEN = "its policy allows no description"
     TARGET = "its policy does not allow that target"
-    PRIVACY = "its policy requires differential privacy, which this description would not have"
+    PRIVACY = "its policy requires differential privacy, which this description would not have. Pass --epsilon"
+    BUDGET = "its privacy budget has no room for another description"
     FEW_ROWS = "it has too few rows"
     UNREADABLE = "it has no table with that column, or could not read it"
     TOO_LARGE = "its table has too many columns to describe"
@@ -85,4 +112,5 @@ class Refusal(StrEnum):
 class Answer(Section):
     format: Literal[1] = 1
     description: Description | None = None
+    noisy: NoisyDescription | None = None
     refusal: Refusal | None = None

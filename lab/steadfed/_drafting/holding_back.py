@@ -51,7 +51,7 @@ def describe_column(survey: TableSurvey, table: Table, name: str, least: int) ->
     if identifier:
         return ColumnDescription(summary=summary, identifier=True)
     # Many rows may be one person's, so a label that names someone is never told. Nor are a measurement's values.
-    listable = not (survey.regression if is_target else numeric and not few) and not _names_people(name)
+    listable = not (survey.regression if is_target else numeric and not few) and not names_people(name)
     labels = _labels(counts, least) if listable else None
     written = survey.spellings(name) if labels else {}
     tested = numbers is not None and not is_target and summary.missing > 0 and len(table) < FEW_ROWS
@@ -67,7 +67,7 @@ def describe_column(survey: TableSurvey, table: Table, name: str, least: int) ->
     )
 
 
-def _names_people(name: str) -> bool:
+def names_people(name: str) -> bool:
     return is_named_as_identifier(name) or bool(_PERSONAL.search(words_of(name).replace("_", " ")))
 
 

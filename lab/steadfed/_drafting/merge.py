@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadfed._drafting.description import ColumnDescription, Description, Question
+from steadfed._drafting.noisy_merge import merge_noisy
 from steadfed._drafting.screening import common_columns, screened
 from steadfed._experiment.draft import DataDraft, file_text
 from steadfed._experiment.draft_columns import choose_columns
@@ -40,7 +41,9 @@ def merge(
     answers: Mapping[str, bytes | None], question: Question, order: DateOrder | None = None
 ) -> tuple[str, Schema]:
     """The file's text, and its schema. It is for every site in `answers` that gave a description."""
-    survey = DescribedSurvey(screened(answers), question)
+    if question.epsilon is not None:
+        return merge_noisy(answers, question, order)
+    survey = DescribedSurvey(screened(answers, Description), question)
     classes, columns = survey.classes(), choose_columns(survey, order)
     numeric = number_columns(columns.columns, question.target if survey.regression else None)
     data = DataDraft(question.target, classes, survey.notation(numeric), columns)

@@ -2,23 +2,33 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import TypeVar
 
 from pydantic import ValidationError
 
-from steadfed._drafting.description import MAX_ANSWER_BYTES, Answer, ColumnDescription, Description, is_plain
+from steadfed._drafting.description import (
+    MAX_ANSWER_BYTES,
+    Answer,
+    ColumnDescription,
+    Description,
+    NoisyDescription,
+    is_plain,
+)
 from steadfed_core.columns.category import LabelSummary
 from steadfed_core.errors import InputError, listing
 from steadfed_runtime import events
 from steadfed_worker.data import cells
 
+_Kind = TypeVar("_Kind", Description, NoisyDescription)
+
 _MOST_LACKING = 1 / 3  # of the columns that most sites have
 _LARGEST_COUNT = 2**31
 
 
-def screened(answers: Mapping[str, bytes | None]) -> dict[str, Description]:
+def screened(answers: Mapping[str, bytes | None], kind: type[_Kind]) -> dict[str, _Kind]:
     """By site, with each column under its folded name's commonest spelling. A note says who is left out, and why."""
-    found = {site: _read(answer) for site, answer in sorted(answers.items())}
-    sites = {site: each for site, each in found.items() if isinstance(each, Description)}
+    found = {site: _read(answer, kind) for site, answer in sorted(answers.items())}
+    sites = {site: each for site, each in found.items() if not isinstance(each, str)}
     silent: dict[str, list[str]] = {}
     for site, reason in found.items():
         if isinstance(reason, str):
@@ -32,16 +42,16 @@ def screened(answers: Mapping[str, bytes | None]) -> dict[str, Description]:
     return _without_outsiders(_named_alike(sites))
 
 
-def _read(answer: bytes | None) -> Description | str:
+def _read(answer: bytes | None, kind: type[_Kind]) -> _Kind | str:
     if answer is None:
         return "it is not connected, or did not answer in time"
     try:
         said = Answer.model_validate_json(answer) if len(answer) <= MAX_ANSWER_BYTES else Answer()
     except ValidationError:
         said = Answer()
-    if (description := said.description) is None:
+    if not isinstance(description := said.description or said.noisy, kind):
         return "its answer is not valid" if said.refusal is None else said.refusal.value
-    if not all(map(_is_sound, [description.target, *description.columns.values()])):
+    if (exact := said.description) and not all(map(_is_sound, [exact.target, *exact.columns.values()])):
         return "its answer is not valid"
     return description
 
@@ -63,7 +73,7 @@ def _spells(text: str, label: str) -> bool:
     return cells.fold(text) == label or (text.isdigit() and cells.label(text) == label)
 
 
-def _named_alike(sites: dict[str, Description]) -> dict[str, Description]:
+def _named_alike(sites: dict[str, _Kind]) -> dict[str, _Kind]:
     written: dict[str, str] = {}
     for name, _ in Counter(name for site in sites.values() for name in site.columns).most_common():
         written.setdefault(cells.fold(name), name)
@@ -73,13 +83,13 @@ def _named_alike(sites: dict[str, Description]) -> dict[str, Description]:
     }
 
 
-def common_columns(sites: Mapping[str, Description]) -> set[str]:
+def common_columns(sites: Mapping[str, Description | NoisyDescription]) -> set[str]:
     """Those that most sites have."""
     held = Counter(name for site in sites.values() for name in site.columns)
     return {name for name, count in held.items() if 2 * count > len(sites)}
 
 
-def _without_outsiders(sites: dict[str, Description]) -> dict[str, Description]:
+def _without_outsiders(sites: dict[str, _Kind]) -> dict[str, _Kind]:
     """A column that one site lacks is left out for all, so one that lacks many would leave nothing to learn from."""
     common, kept = common_columns(sites), {}
     for name, site in sites.items():

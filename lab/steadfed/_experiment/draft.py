@@ -8,6 +8,8 @@ from typing import Any
 
 from steadfed._experiment.draft_columns import ColumnsDraft, draft_columns
 from steadfed._experiment.draft_learning import LearningDraft, draft_learning
+from steadfed._experiment.draft_private import PrivateDraft
+from steadfed._experiment.forecast import trained, warn_if_too_small
 from steadfed._experiment.levels import has_codes, mixes_in_words
 from steadfed._experiment.notation import for_schema, settle
 from steadfed._experiment.schemas import infer_schema, spellings
@@ -109,6 +111,7 @@ def draft_federation(
     classes: Any,
     out: Path,
     date_order: DateOrder | None = None,
+    epsilon: float | None = None,
 ) -> tuple[str, Federation]:
     """The file's text, and the federation that it stands for. The tables are read and encoded once."""
     if not data.exists():
@@ -138,11 +141,18 @@ def draft_federation(
         settings = Document("the data", parse_yaml(block.text(), "the data")).validate(TableFiles)
         tables = as_settled(settings, read)  # as a run will have them
         learning = draft_learning(SiteTables(tables, client_column), count, infer_schema(settings, tables))
+        if epsilon is not None:
+            learning = PrivateDraft(**vars(learning), epsilon=epsilon)
         text = file_text(block.with_rare_class_second(learning), learning, "Train with `steadfed run` on this file")
         experiment, document = read_experiment(parse_yaml(text, str(out)), {"data.path": data})
         with document.locating():
             roster = {"default": client_names(experiment.data, tables)}
-            return text, federation_of(experiment, roster, infer_schema(experiment.data, tables))
+            federation = federation_of(experiment, roster, infer_schema(experiment.data, tables))
+    if epsilon is not None:
+        events.emit("note", "the file's columns and levels were read from the rows without noise, and sites see them")
+        sizes = SiteTables(tables, client_column).ask(lambda _, parts: list(map(len, parts)))
+        warn_if_too_small(federation, {name: trained(federation, size) for name, size in sizes.items()})
+    return text, federation
 
 
 def guess_task(tables: Sequence[Table], target: str) -> str:

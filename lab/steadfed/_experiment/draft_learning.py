@@ -116,11 +116,14 @@ class LearningDraft:
         return "", "geometric_median"
 
     def text(self) -> str:
+        return _TEMPLATE.format(**self._choices())
+
+    def _choices(self) -> dict[str, object]:
         cohort, sites = self.cohort, self.sites
         # Enough for a fifth of all who may join. Sampling needs a wider margin, so it is only for large rosters.
         f = min((cohort - 1) // 2, -(-cohort // 4) if cohort == sites else cohort * 3 // 10)
         seeks_rare = self.rare_class is not None and len(self.shares or ()) == 2
-        return _TEMPLATE.format(
+        return dict(  # noqa: C408
             metrics=self._metrics,
             loss="squared" if self.shares is None else "cross_entropy",
             l2=self._l2,

@@ -30,6 +30,11 @@ def training_rows(setup: Setup) -> dict[str, int]:
     return {name: int(np.count_nonzero(np.asarray(setup.rows[name].is_train))) for name in setup.honest}
 
 
+def trained(federation: Federation, rows: int) -> int:
+    """About how many of a site's rows train."""
+    return round(rows * (1 - federation.data.test_fraction))
+
+
 def forecast(federation: Federation, rows: Mapping[str, int]) -> dict[str, Forecast]:
     """`rows` are training rows, by site. A site itself goes by a noisy count, so its figures will differ a little."""
     from steadfed_core.models.shared import SharedModel

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from steadfed._formats import format_bytes, format_rate
 from steadfed._report.runs import Run
-from steadfed._standing import beats
+from steadfed._standing import beats, privacy_spent
 from steadfed_core.defences.pipeline import describe
 from steadfed_core.errors import listing
 from steadfed_core.metrics import Metric
@@ -28,6 +28,7 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         runs=runs,
         curves=[(metrics[name], _curves(runs, metrics[name])) for name in sorted(metrics)],
         beats=beats,
+        privacy_spent=privacy_spent,
         listing=listing,
         controls=_CONTROLS,
         describe=describe,

@@ -14,7 +14,7 @@ from steadfed_runtime.documents import Document
 from steadfed_runtime.terminal import literal
 from steadfed_worker.data.cells import fold
 
-_WEAKEST_EPSILON = 10.0  # without `max_epsilon`, noise for a larger one is not counted on to hide a row
+WEAKEST_EPSILON = 10.0  # without `max_epsilon`, noise for a larger one is not counted on to hide a row
 _WILDCARDS = ("*", "all", "any", "none")
 
 
@@ -105,5 +105,5 @@ class Policy(Section):
         elif self.max_epsilon is not None:
             if plan.privacy.epsilon > self.max_epsilon:
                 yield f"its epsilon, {plan.privacy.epsilon:g}, is above `max_epsilon`"
-        elif self.min_rows > 1 and plan.privacy.epsilon > _WEAKEST_EPSILON:
-            yield f"its epsilon is above {_WEAKEST_EPSILON:g}, too weak for `min_rows` unless `max_epsilon` allows it"
+        elif self.min_rows > 1 and plan.privacy.epsilon > WEAKEST_EPSILON:
+            yield f"its epsilon is above {WEAKEST_EPSILON:g}, too weak for `min_rows` unless `max_epsilon` allows it"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import lru_cache
 from itertools import islice
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,6 +119,16 @@ def _split(cell: str) -> tuple[str, float] | None:
     rest = f"{text[: clock.start()]} {text[clock.end() :]}".strip(" ,")
     time = _time_of_day(clock["clock"], clock["half"])
     return None if time is None or (rest and not _day(rest)) else (rest, time)
+
+
+def orders_of(cell: str) -> Literal["any", "dmy", "mdy", "ambiguous"] | None:
+    """The order that this one cell needs; None unless it has a date."""
+    if (parts := _split(cell)) is None or (day := _day(parts[0])) is None:
+        return None
+    if len(day.readings) == len(ORDERS) and day.under(None, None):
+        return "any"
+    day_first, month_first = "dmy" in day.readings, "mdy" in day.readings
+    return "ambiguous" if day_first == month_first else "dmy" if day_first else "mdy"
 
 
 def _is_missing(cell: str) -> bool:

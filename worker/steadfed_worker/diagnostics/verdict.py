@@ -9,6 +9,7 @@ from steadfed_core.metrics import Metric
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import pages, storage
 from steadfed_worker.diagnostics.record import Diagnostics
+from steadfed_worker.privacy.record import Record
 from steadfed_worker.report.learnt import Learnt
 
 SUMMARY = "summary.json"
@@ -40,6 +41,7 @@ class Verdict(BaseModel, frozen=True, defer_build=True):
 
     def save(self, folder: Path, name: str, plan: Plan, diagnostics: Diagnostics, *, durable: bool) -> None:
         learnt = Learnt(plan.data, {name: diagnostics}, [], {})
-        page = pages.render("steadfed_worker/report/site.html", name=name, plan=plan, verdict=self, learnt=learnt)
+        facts = {"name": name, "plan": plan, "verdict": self, "learnt": learnt, "privacy": Record.read(folder)}
+        page = pages.render("steadfed_worker/report/site.html", **facts)
         storage.write_file(folder / REPORT, page, durable=durable, private=True)
         storage.write_json(folder / SUMMARY, self.model_dump(), durable=durable, private=True)

@@ -21,6 +21,7 @@ from steadfed_core.randomness import derive
 from steadfed_core.settings.privacy import Privacy
 from steadfed_runtime import storage
 from steadfed_worker.consent.guard import ConsentError
+from steadfed_worker.consent.policy import WEAKEST_EPSILON
 from steadfed_worker.privacy.chance import Chance
 from steadfed_worker.privacy.terms import Cost, Release, Terms
 
@@ -120,8 +121,8 @@ class Account:
             if (earlier := book.execute("SELECT secret FROM studies WHERE study = ?", (name,)).fetchone()) is not None:
                 return Chance(earlier[0])
             # Nobody approves a description, so a hub must not be able to use the budget up with them.
-            if limit is not None and _owed(book).epsilon + cost.epsilon > _MOST_DESCRIBED * limit:
-                raise OverLimitError(f"descriptions may take at most a quarter of this site's max_epsilon, {limit:g}")
+            if _owed(book).epsilon + cost.epsilon > (most := _MOST_DESCRIBED * (limit or WEAKEST_EPSILON)):
+                raise OverLimitError(f"descriptions may take at most ε = {most:g} between studies")
             if limit is not None and (refusal := _over_limit(_total(book).epsilon, cost.epsilon, limit)):
                 raise OverLimitError(refusal)
             book.execute("INSERT INTO studies VALUES (?, ?, NULL, NULL, ?, ?)", (name, key := os.urandom(32), *cost))

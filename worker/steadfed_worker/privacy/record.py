@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from steadfed_core.errors import InputError
-from steadfed_core.privacy.spent import Spent
+from steadfed_core.privacy.spent import REHEARSAL, Spent, sentence
 from steadfed_core.settings.base import Section
 from steadfed_runtime import storage
 
@@ -20,6 +20,10 @@ class Record(Section):
     metrics: dict[str, float] = {}  # noqa: RUF012
     constant: dict[str, float] = {}  # noqa: RUF012
     train_loss: float | None = None
+
+    @property
+    def statement(self) -> str:
+        return sentence("In this study, this site", self.spent.epsilon, self.delta) + f" {REHEARSAL}" * self.rehearsal
 
     def save(self, folder: Path, *, durable: bool) -> None:
         storage.write_json(folder / RECORD, self.plain(), durable=durable)
