@@ -113,9 +113,8 @@ def privacy_spent(summary: Mapping[str, Any]) -> str | None:
     if (privacy := summary.get("privacy")) is None:
         return None
     said = sentence("Each honest site", privacy["epsilon"], privacy["delta"])
-    return (
-        f"{said} {REHEARSAL if 'byzantine' in summary else 'The scores here have noise; each site has its exact ones.'}"
-    )
+    noisy = "The scores here have noise; each site has its exact ones."
+    return f"{said} {REHEARSAL if 'byzantine' in summary else noisy}"
 
 
 def _advice(metric: Metric) -> str:

@@ -236,7 +236,7 @@ def test_max_epsilon_bounds_all_studies_together(tmp_path):
         return client(tmp_path, {"privacy.epsilon": epsilon}, run, consent=Consent(tmp_path, run))
 
     join("first"), join("second"), join("first")
-    with pytest.raises(InputError, match="earlier ones have taken 6 of this site's max_epsilon, 7"):
+    with pytest.raises(InputError, match="earlier studies have taken 6 of this site's max_epsilon, 7"):
         join("third")
     join("small", 1)
     assert Account(tmp_path / ACCOUNT).total() == pytest.approx((7, 3e-5))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from steadfed._cli.options import Backbone, Device, DeviceName, Loader, SafetyNet, plugin
+from steadfed._cli.options import Backbone, Device, DeviceName, Epsilon, Loader, SafetyNet, plugin
 from steadfed_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def init(
     date_order: Annotated[
         Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 01/02/03, where no date settles it.")
     ] = None,
+    epsilon: Epsilon = None,
     coordinator: Annotated[Path | None, typer.Option(help="Also write a file for `steadfed server`.")] = None,
 ) -> None:
     """Write an experiment file that fits your tables."""
@@ -52,7 +53,7 @@ def init(
         with notes():
             merged = classes and parse_yaml(classes, "--classes")
             text, federation = draft_federation(
-                data, target, client_column, task and task.value, merged, out, date_order
+                data, target, client_column, task and task.value, merged, out, date_order, epsilon
             )
     except SettingError as error:
         raise InputError(str(error)) from None

@@ -35,7 +35,7 @@ Counts = tuple[dict[Look, int], dict[str, int]]  # by look, and by label
 
 def cost_of(epsilon: float) -> Cost:
     """Of a description for a study with this budget."""
-    return Cost(min(_MOST_EPSILON, _SHARE * epsilon), _DELTA)
+    return Cost(min(_MOST_EPSILON, round(_SHARE * epsilon, 9)), _DELTA)
 
 
 def deviations(epsilon: float, columns: int) -> tuple[float, float]:

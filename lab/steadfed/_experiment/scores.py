@@ -4,12 +4,13 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from steadfed._experiment.own_scores import final_scores
 from steadfed._experiment.setup import Setup
 from steadfed._standing import final_standings
 from steadfed_core.metrics import Metric
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import storage
-from steadfed_server.store.run_folder import claims_by_metric, final_claims
+from steadfed_server.store.run_folder import claims_by_metric
 
 
 def describe(metric: Metric, scores: dict[str, float]) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def of_honest(setup: Setup, claims: dict[str, Any]) -> dict[str, Any]:
 
 def summarise(setup: Setup, folder: Path) -> dict[str, Any]:
     """Only the lab knows who attacked, so only it can narrow the coordinator's summary to the honest."""
-    claims = final_claims(folder, setup.federation)
+    claims = final_scores(setup, folder)
     summary = storage.read_json(folder / "summary.json") | of_honest(setup, claims)
     summary["byzantine"] = list(setup.strategies)
     summary["beats_constant"] = final_standings(setup.federation, summary)[0].beats_constant

@@ -7,6 +7,7 @@ Nothing is ever taken back out of it.
 import contextlib
 import hashlib
 import os
+import secrets
 import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -125,7 +126,9 @@ class Account:
                 raise OverLimitError(f"descriptions may take at most ε = {most:g} between studies")
             if limit is not None and (refusal := _over_limit(_total(book).epsilon, cost.epsilon, limit)):
                 raise OverLimitError(refusal)
-            book.execute("INSERT INTO studies VALUES (?, ?, NULL, NULL, ?, ?)", (name, key := os.urandom(32), *cost))
+            book.execute(
+                "INSERT INTO studies VALUES (?, ?, NULL, NULL, ?, ?)", (name, key := secrets.token_bytes(32), *cost)
+            )
         return Chance(key)
 
     def open(self, entry: Entry, limit: float | None) -> Entry:

@@ -16,9 +16,10 @@ from steadfed_core.problems import Problem
 from steadfed_core.settings.model import Cnn, Identity, Linear, Mlp, MnistCnn, ResNet18
 from steadfed_runtime import events
 from steadfed_worker.learning.examples import Examples
-from steadfed_worker.privacy.library import ROW_GRADIENTS, ROW_NORMS
+from steadfed_worker.privacy.library import ROW_GRADIENTS
 
 _ABSURD_NORM = 1e15
+_UNDERFLOW = 1e-15  # more than float32 can lose of a norm, which another factor might magnify
 _VALUES_AT_ONCE = 2**24  # of rows' gradients in memory
 
 
@@ -69,6 +70,8 @@ class ByLayer:
     def __call__(self, rows: Examples, clip: float, seed: int) -> Tensor:
         total = torch.zeros_like(self._shared.x, dtype=torch.float64)
         parts = self._shared.named(total)
+        if not self._values:  # dense layers alone, which can take far more images at once
+            rows = Examples(rows.x.flatten(1), rows.y)
         for piece in _pieces(rows, self._values):
             for parameter, clipped in self._sums(piece, clip):
                 parts[self._names[parameter]] += clipped
@@ -101,7 +104,8 @@ class ByLayer:
             for layer, (inputs, slopes) in passes.items():
                 if type(layer) is nn.Linear:
                     dense[layer] = inputs, slopes
-                    norms += ROW_NORMS[nn.Linear](layer, [inputs], slopes.double()).values()
+                    steep = _norms(slopes) + _UNDERFLOW
+                    norms += [steep * (_norms(inputs) + _UNDERFLOW), *[steep] * (layer.bias is not None)]
                 else:  # Opacus reads images by strides that assume the usual layout
                     laid_out |= ROW_GRADIENTS[type(layer)](layer, [inputs.contiguous()], slopes.contiguous())
             factors = _factors(torch.stack([*norms, *map(_norms, laid_out.values())]).norm(dim=0), clip)
