@@ -12,7 +12,7 @@ from steadfed_core.errors import InputError
 
 def plan(
     file: Annotated[
-        Path | None, typer.Argument(help="An experiment or a coordinator's file, to fill in what flags do not give.")
+        Path | None, typer.Argument(help="An experiment's, a hub's or a coordinator's file, to fill in the rest.")
     ] = None,
     clients: Annotated[int | None, typer.Option(min=1, max=10**7, help="On the roster, attackers included.")] = None,
     byzantine: Annotated[int | None, typer.Option(min=0, help="How many of them may attack.")] = None,
@@ -35,7 +35,7 @@ def plan(
         from steadfed._cli import plan_noise
         from steadfed_runtime.documents import parse_overrides
 
-        federation, attackers, counts = plan_noise.read(file, parse_overrides(assignments or []), rows or [])
+        federation, attackers, counts = plan_noise.read(file, parse_overrides(assignments or []), rows or [], clients)
         stage, noise = federation.usual_stage(), plan_noise.noise(federation, counts, show=not as_json)
         f = stage.f if f is None and cohort is None else f
         clients, cohort, rounds = clients or len(federation.names), cohort or stage.size, rounds or federation.rounds

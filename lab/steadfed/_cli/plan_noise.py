@@ -9,6 +9,7 @@ from rich.table import Table
 
 from steadfed._cli.display import console, notes
 from steadfed._experiment.forecast import Forecast, forecast, too_small, trained, training_rows
+from steadfed._experiment.study_file import read_study
 from steadfed._launch.roles import read_federation
 from steadfed._run import load_setup
 from steadfed_core.errors import InputError
@@ -16,10 +17,18 @@ from steadfed_core.settings.federation import Federation
 from steadfed_runtime.documents import Document
 
 
-def read(file: Path, overrides: Mapping[str, Any], rows: list[int]) -> tuple[Federation, int | None, dict[str, int]]:
+def read(
+    file: Path, overrides: Mapping[str, Any], rows: list[int], clients: int | None
+) -> tuple[Federation, int | None, dict[str, int]]:
     """The settings; how many attack, if the file says; and the training rows by site. `rows` stand in for the sites."""
-    if "roster" in Document.read(file).values:
-        federation, attackers, counts = read_federation(file, overrides), None, {}
+    values = Document.read(file).values
+    data, attackers, counts = values.get("data"), None, {}
+    if "roster" in values:
+        federation = read_federation(file, overrides)
+    elif isinstance(data, dict) and "columns" in data and "path" not in data and "data.path" not in overrides:
+        if clients is None:
+            raise InputError(f"{file} is a hub's file, which knows no sites. Say how many, as in --clients 5.")
+        federation = read_study(file, overrides, [], [f"site {number}" for number in range(clients)])
     else:
         with notes():
             setup = load_setup(file, overrides)
@@ -29,7 +38,7 @@ def read(file: Path, overrides: Mapping[str, Any], rows: list[int]) -> tuple[Fed
     if rows:
         counts = {f"{count:,} rows": trained(federation, count) for count in rows}
     if federation.privacy is not None and not counts:
-        raise InputError(f"{file} is a coordinator's file, which knows no rows. Give a site's size, as in --rows 2000.")
+        raise InputError(f"{file} knows no rows. Give a site's size, as in --rows 2000.")
     return federation, attackers, counts
 
 
