@@ -83,13 +83,13 @@ def test_sites_too_small_to_name_a_level_are_heard_together(tmp_path):
 def test_one_row_moves_the_counts_no_further_than_the_noise_covers(tmp_path, monkeypatch):
     monkeypatch.setattr(Chance, "normal", lambda _, count: np.zeros(count))
     of_target, of_column = deviations(3, len(HEADER) - 1)
+    mu = math.sqrt(2 / of_target**2 + 14 / of_column**2)  # two counts in every column
     before = counts(described(tmp_path / "before", rows()))
     for place, row in enumerate([ODD, rows()[0], [*["North"] * 7, "yes"]]):
         after = counts(described(tmp_path / str(place), [*rows(), row]))
         assert after.keys() == before.keys()
         moved = [(after[key] - before[key]) / (of_target if key[0] == "ill" else of_column) for key in after]
-        # The most that any row could: two counts in every column.
-        assert 0 < math.hypot(*moved) <= (mu := math.sqrt(2 / of_target**2 + 14 / of_column**2))
+        assert 0 < math.hypot(*moved) <= mu
     epsilon, delta = cost_of(3)
     exact = stats.norm.cdf(mu / 2 - epsilon / mu) - math.exp(epsilon) * stats.norm.cdf(-mu / 2 - epsilon / mu)
     assert 0.4 * delta < exact <= delta / 2
