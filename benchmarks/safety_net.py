@@ -1,46 +1,44 @@
 """The safety net on the writers: with no attackers, and with 60%."""
 
-import json
 import statistics
-import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import steadfed
-from common import HERE, row, table
-from steadfed._run import load_setup
+import torch
 
-ATTACKS = [{"kind": "ipm", "scale": 100}, "adaptive_ipm", {"kind": "alie", "z": -1}, "label_flip"]
-SEEDS = range(3)
-COLUMNS = {"metrics": "with the net", "alone": "training alone", "federated": "federated model by itself"}
+from common import row, table
+from steadfed._experiment.setup import Setup
+from steadfed_worker.data.loading import split
+from steadfed_worker.inference.site_model import SiteModel
+from steadfed_worker.site import folder_name
+from writers import SEEDS, trained
 
-
-def _verdicts(file: Path, overrides: dict[str, Any], device: str) -> list[dict[str, Any]]:
-    """Each honest site's own summary."""
-    with tempfile.TemporaryDirectory() as scratch:
-        out = Path(scratch, "run")
-        try:
-            steadfed.run(file, out=out, overrides=overrides, transport="inprocess", device=device)
-        except steadfed.DivergedError:
-            print("(a run diverged)")
-        honest = load_setup(file, overrides).honest
-        return [json.loads((out / "sites" / name / "summary.json").read_text()) for name in honest]
+ATTACKS = [None, {"kind": "ipm", "scale": 100}, {"kind": "alie", "z": -1}, "label_shuffle"]
 
 
-def main(device: str, data: Path, names: tuple[str, ...] = ("writers-sparse", "writers-marina")) -> None:
-    """A site whose federated model has no finite score counts as 0 for it."""
-    for name in names:
-        table(f"{name}: honest sites' mean accuracy", ["attack", *COLUMNS.values(), "worst seed, less alone", "weight"])
-        for attack in (None, *ATTACKS):
-            attackers = attack and [{"clients": 60, "knowledge": "all", "attack": attack}]
-            settings = {"data.path": data / "mnist.npz", "model.safety_net": True, "evaluate_every": 10**6}
-            file = HERE.parent / "experiments/reference" / f"{name}.yaml"
-            runs = [_verdicts(file, settings | {"seed": seed, "byzantine": attackers}, device) for seed in SEEDS]
-            means = {
-                key: [100 * statistics.fmean(site[key].get("accuracy", 0) for site in run) for run in runs]
-                for key in COLUMNS
-            }
-            worst = min(kept - alone for kept, alone in zip(means["metrics"], means["alone"], strict=True))
-            weight = statistics.fmean(site["federated_weight"] for run in runs for site in run)
-            shown = (f"{statistics.fmean(seeds):.1f}" for seeds in means.values())
-            row(attack or "none", *shown, f"{worst:+.1f}", f"{weight:.2f}")
+def measure(setup: Setup, folder: Path) -> list[float]:
+    """Means over the honest sites: the accuracy with the net, alone and federated; and the federated model's weight."""
+    found, cpu = [], torch.device("cpu")
+    shared = SiteModel.load(folder, cpu).shared
+    for name in setup.honest:
+        test = split(setup.rows[name], setup.federation.data, b"")[1]
+        kept = SiteModel.load(folder / "sites" / folder_name(name), cpu)
+        assert kept.blend is not None
+        federated = replace(kept, shared=shared, blend=None)
+        scores = kept.scores(test.x), kept.blend.alone.estimates(test.x), federated.scores(test.x)
+        found.append([*(100 * (each.argmax(dim=1).numpy() == test.y).mean() for each in scores), kept.blend.weight])
+    return [statistics.fmean(column) for column in zip(*found, strict=True)]
+
+
+def main(device: str, data: Path) -> None:
+    columns = ["with the net", "training alone", "federated model by itself", "worst seed, less alone", "weight"]
+    table("writers-sparse: honest sites' mean accuracy", ["60 attackers of 100", *columns])
+    for attack in ATTACKS:
+        attackers, runs = attack and [{"clients": 60, "knowledge": "all", "attack": attack}], []
+        for seed in SEEDS:
+            settings = {"model.safety_net": True, "seed": seed, "byzantine": attackers}
+            with trained("writers-sparse", data, device, settings) as (setup, folder):
+                runs.append(measure(setup, folder))
+        *means, weight = map(statistics.fmean, zip(*runs, strict=True))
+        worst = min(kept - alone for kept, alone, *_ in runs)
+        row(attack or "none", *(f"{mean:.1f}" for mean in means), f"{worst:+.1f}", f"{weight:.2f}")
