@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import aggregation
+import backdoors
 import experiments
 import reputation
 import rounds
@@ -36,6 +37,7 @@ ON_REAL_DATA = {
     "tables": tables.main,
     "reputation": reputation.attacks,
     "minorities": reputation.minorities,
+    "backdoors": backdoors.main,
     "safety-net": safety_net.main,
 }
 

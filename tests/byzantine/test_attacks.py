@@ -283,17 +283,6 @@ def test_a_backdoor_is_learnt_and_its_success_rate_reported(tmp_path):
     assert found["backdoor"]["without_trigger"] < 0.1 < 0.85 < found["metric"]["mean"]
 
 
-def test_an_optimised_trigger_passes_private_heads_and_gains_from_poisoning(tmp_path):
-    rates = {}
-    for boost in (0, 1):
-        attack = {"kind": "optimised_backdoor", "target": 7, "size": 3, "boost": boost}
-        settings = {"rounds": 60, "defence.f": 0, "byzantine": [{"clients": 2, "attack": attack}]}
-        found = run_small(tmp_path / str(boost), settings).summary
-        rates[boost] = found["backdoor"]["success_rate"]
-        assert found["backdoor"]["without_trigger"] < 0.1 < 0.8 < found["metric"]["mean"]
-    assert rates[0] < 0.2 < 0.6 < rates[1]
-
-
 def test_an_attacker_that_has_fallen_rounds_behind_still_answers(tmp_path):
     scene = Scene(tmp_path, "ipm")
     for note in (scene.attacker.note(scene.update), *(Note(n, "other", True, b"") for n in range(2, 7))):

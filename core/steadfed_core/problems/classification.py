@@ -75,6 +75,18 @@ class Classification(Problem):
 
     def check(self) -> None:
         self.loss.check(count := len(self.classes))
+        if self.model.inoculate and len(self.schema.input_shape) != 3:
+            raise SettingError(
+                "model.inoculate",
+                "model.inoculate is for images, where a few changed values leave the answer as it was.\n"
+                "Remove it; model.safety_net also weakens a backdoor.",
+            )
+        if self.model.inoculate and self.model.head.has_common:
+            raise SettingError(
+                "model.inoculate",
+                f"model.inoculate needs a head that is wholly a site's own, and a {self.model.head.kind} head is not.\n"
+                "Set model.head to ridge or sgd.",
+            )
         if self.model.threshold is not None and count != 2:
             raise SettingError(
                 "model.threshold",

@@ -43,8 +43,8 @@ class Regression(Problem):
 
     def check(self) -> None:
         self.loss.check(None)
-        for key in ("class_weights", "threshold"):
-            if getattr(self.model, key) is not None:
+        for key in ("class_weights", "threshold", "inoculate"):
+            if (given := getattr(self.model, key)) is not None and given is not False:
                 raise SettingError(
                     f"model.{key}", f"model.{key} needs classes, but the task is regression.\nRemove it."
                 )

@@ -80,6 +80,7 @@ class Model(Section):
     class_weights: ClassWeights | None = added(None)
     threshold: Threshold | None = added(None)
     safety_net: bool = added(False)
+    inoculate: bool = added(False)
 
     @property
     def has_trained_backbone(self) -> bool:

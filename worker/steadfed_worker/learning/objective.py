@@ -15,6 +15,7 @@ from steadfed_core.problems import Problem
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import norm
 from steadfed_worker.learning.examples import Examples, Sample
+from steadfed_worker.learning.inoculation import Inoculation
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,9 @@ class Objective:
         head = model.head.final(self._rows(features, y), private.head, self.plan.method.batch_size, rng)
         penalty = model.l2 / 2 * norm(x) ** 2 + model.head.penalty_of(head)
         train_loss = float(model.loss.mean(head(features).double(), y)) + penalty
+        if model.inoculate:
+            rows = Inoculation(self.shared.features, self.problem, self.train).rows(head, features, rng)
+            head = model.head.final(self._rows(*rows), private.head, self.plan.method.batch_size, rng)
         head = self.problem.finished(head, features, y)
         decided = self.problem.decided(head(features), y).model
         return Fitted(self.plan.model_copy(update={"model": decided}), head, train_loss)
