@@ -5,7 +5,7 @@ import math
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,12 @@ import numpy as np
 import steadfed
 from common import row, table
 from experiments import reference_file
+from steadfed._experiment.scores import summarise
+from steadfed._launch import launch
 from steadfed._run import load_setup
 from steadfed._stress.grid import DEFAULT_ATTACKS
 from steadfed_byzantine.strategy import Strategy
+from steadfed_server.store.run_folder import RunFolder
 
 SEEDS, SCREENING_SEED = range(3), 10
 REPEATED = 3  # of the attacks that did most harm on the screening seed
@@ -52,11 +55,12 @@ class Result:
 
 def measure(file: Path, overrides: dict[str, Any], device: str) -> Result:
     overrides = {"defence.reputation": True, "controls": False, "evaluate_every": 10**6} | overrides
-    setup = load_setup(file, overrides)
-    with tempfile.TemporaryDirectory() as out:
+    setup = replace(load_setup(file, overrides), resumable=False)  # as in a stress test, for speed
+    with tempfile.TemporaryDirectory() as scratch:
+        RunFolder.create(out := Path(scratch, "run"), setup.federation, setup.coordinator_secret)
         try:
-            summary = steadfed.run(file, out=out, overrides=overrides, device=device, transport="inprocess").summary
-            scores = {name: summary["metric"]["per_client"][name] for name in setup.honest}
+            launch("inprocess", setup, out, device, None)
+            scores = summarise(setup, out)["metric"]["per_client"]
         except steadfed.DivergedError:
             scores = dict.fromkeys(setup.honest, math.nan)
         rounds = [json.loads(line).get("barred", []) for line in Path(out, "rounds.jsonl").read_text().splitlines()]
