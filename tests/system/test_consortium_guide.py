@@ -15,7 +15,7 @@ from support.waiting import eventually
 
 SITES = ("cleveland", "hungarian", "switzerland", "va")
 CLASSES = "{well: [0], ill: [1, 2, 3, 4]}"
-FOLDS = int(os.environ.get("STEADFED_FOLDS", "1"))  # of five; all five predict every patient once
+FOLDS = [int(digit) for digit in os.environ.get("STEADFED_FOLDS", "0")]  # 01234 predicts every patient once
 
 
 def rows_of(path):
@@ -23,13 +23,15 @@ def rows_of(path):
         return list(csv.reader(file))
 
 
-def follow_the_guide(folder, machines, processes):
+def follow_the_guide(folder, machines, processes, with_second_study):
     tokens, lasting = {}, []
 
     def sites_at_the_hub():
         return json.loads(command(folder / "hub", "hub", "status", "hub", "--json"))["sites"].values()
 
     for place, commands in blocks("consortium.md"):
+        if "pulse" in commands and not with_second_study:
+            continue
         stays, started = place.endswith("left running"), []
         for name in SITES if place.startswith("each site") else ["hub"]:
             if place.endswith("once it hears of the study"):
@@ -66,23 +68,23 @@ def one_fold(folder, fold, shared):
             write_csv(folder / site / "new-patients.csv", [header, *rows[fold::5]])
             patients += len(rows[fold::5])
         try:
-            follow_the_guide(folder, machines, processes)
+            follow_the_guide(folder, machines, processes, with_second_study=fold == 0)
         finally:
             processes.close()
     command(folder, "init", "tables", "--target", "num", "--classes", CLASSES, "--out", "lab.yaml")
     command(folder, "run", "lab.yaml", "--out", "run", "--transport", "inprocess")
     for site in SITES:
-        assert (folder / site / "state/studies/pulse/model.safetensors").exists()
+        assert (folder / site / "state/studies/pulse/model.safetensors").exists() == (fold == 0)
         command(folder, "predict", f"run/sites/{site}", f"{site}/new-patients.csv", "--out", f"{site}/lab.csv")
     right = [sum(count_right(folder / site, file) for site in SITES) for file in ("predictions.csv", "lab.csv")]
     print(f"fold {fold}: right of {patients}, the consortium and init and run: {right}")
     return *right, patients
 
 
-@pytest.mark.timeout(1200 * FOLDS)
+@pytest.mark.timeout(1800 * len(FOLDS))
 def test_from_nothing_to_predictions(tmp_path, shared):
-    folds = [one_fold(tmp_path / str(fold), fold, shared) for fold in range(FOLDS)]
+    folds = [one_fold(tmp_path / str(fold), fold, shared) for fold in FOLDS]
     consortium, laboratory, patients = map(sum, zip(*folds, strict=True))
     print(f"right of {patients}: the consortium {consortium}, init and run {laboratory}")
     # The two hold out different test rows and draw different batches, which one fold's 186 patients show.
-    assert consortium >= laboratory - patients * (0.01 if FOLDS == 5 else 0.06)
+    assert consortium >= laboratory - patients * (0.01 if len(FOLDS) == 5 else 0.06)

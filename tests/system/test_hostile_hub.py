@@ -71,6 +71,7 @@ def test_a_column_outside_the_policy_is_neither_read_nor_named(tmp_path, hub, jo
     assert list(description["columns"]) == ["age", "ward"]
     assert not any(word in raw.lower() for word in (b"hiv", SECRET.lower().encode()) for raw in hub.heard[1:])
     assert [entry["description"] for entry in entries(tmp_path / "state") if "description" in entry] == [description]
+    assert "described 1 time;" in command(tmp_path, "site", "list", "state")
 
     nosy = plan({"columns": {"age": "number", "hiv": "number"}})
     assert "it reads hiv" in reason_for("refused", site, hub.offer("column", nosy))

@@ -19,11 +19,14 @@ State = Annotated[Path, typer.Argument(metavar="STATE", help="The site's --state
 Study = Annotated[str, typer.Argument(metavar="STUDY", help="As `steadfed site list` names it.")]
 Json = Annotated[bool, typer.Option("--json", help="For programs.")]
 
+_OVER = "The study is over, so this site trains in it only if the hub continues it."
+
 
 @app.command("list")
 def list_studies(state: State, as_json: Json = False) -> None:
     """List the studies that this site has been offered."""
     from steadfed_runtime.terminal import literal
+    from steadfed_worker.consent.ledger import DISCLOSURES, entries
 
     desk = _desk(state)
     if as_json:
@@ -36,6 +39,8 @@ def list_studies(state: State, as_json: Json = False) -> None:
         print(f"{study:<20} {standing.state:<10} predicts {target} ({standing.reason}{over})")
     if not desk.studies():
         print("No study has been offered yet.")
+    if described := sum(entry["what"] == "description" for entry in entries(state)):
+        print(f"The table has been described {described} time{'s' * (described > 1)}; see {state / DISCLOSURES}.")
     if (total := desk.account.total()).epsilon:
         limit = "" if (most := desk.policy.max_epsilon) is None else f", of the {most:g} that max_epsilon allows"
         print(f"Private studies and descriptions have taken ε = {total.epsilon:.4g} (δ = {total.delta:.3g}){limit}.")
@@ -53,7 +58,9 @@ def show(state: State, study: Study, as_json: Json = False) -> None:
     decision, standing = desk.decision(study), desk.standing(study)
     print(_request(desk, study, received, since_approval=decision is not None and decision.state == "approved"))
     print(f"{_sent(desk, study)}\nIt is {standing.state}: {standing.reason}.")
-    if standing.state == "pending":
+    if received.over:
+        print(_OVER)
+    elif standing.state == "pending":
         print(f"Decide with `steadfed site approve {state} {study}`, or `refuse`.")
 
 
@@ -65,8 +72,10 @@ def approve(
 ) -> None:
     """Let this site take part in a study, as it stands now."""
     desk = _desk(state)
-    print(_request(desk, study, desk.approve(study, digest)))
+    print(_request(desk, study, received := desk.approve(study, digest)))
     print(f"Approved {study}. If it changes it needs approval again, and `steadfed site withdraw` ends it at any time.")
+    if received.over:
+        print(_OVER)
 
 
 @app.command()

@@ -128,6 +128,8 @@ def _read(data: Path, target: str) -> Table:
     try:
         table = read_table(data, Wanted(target, topmost=True))
     except InputError as error:
+        if "has no header row" not in str(error):
+            raise
         raise InputError(f"{error} To be described, a table needs its header above any other row as wide.") from None
     if table.separator == " " and table.lines[0] > 2:
         raise InputError(f"{data} seems to be separated by spaces, and then its header must be its first line.")

@@ -45,7 +45,7 @@ def _schema_of(document: Document) -> dict[str, Any]:
     if not isinstance(block, dict) or block.get("kind", "table") != "table":
         raise SettingError(
             "data.kind",
-            "a hub reads no data, so only a file for tables can be submitted as it is.\n"
+            "data.kind should be table: a hub reads no data, so no other kind can be submitted as it is.\n"
             "For other data, give a schema in place of the data block, as in a coordinator's file.",
         )
     whole = {"data": block | {"path": ".", "partition": "file", "test_path": None}}

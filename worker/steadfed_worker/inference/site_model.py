@@ -78,7 +78,8 @@ class SiteModel:
         """A site's own file remembers the custom backbone that the site named."""
         if (path := model_file(folder)) is None:
             raise InputError(
-                f"{folder} has no {MODEL}. Pass a site's folder from a finished run, such as RUN/sites/NAME."
+                f"{folder} has no {MODEL}. Pass a site's folder from a finished run, such as RUN/sites/NAME "
+                "or STATE/studies/STUDY."
             )
         if path == folder / ALONE:
             events.warn("note", f"{folder} has no federated model, so the one that the site trained alone answers")
