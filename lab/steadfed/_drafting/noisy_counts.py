@@ -84,8 +84,7 @@ def _with_noise(counts: Mapping[Look, int] | Mapping[str, int], deviation: float
 
 def _count(column: Sequence[str], known: Collection[str], *, listable: bool) -> Counts:
     looks, labels = dict.fromkeys(get_args(Look), 0), Counter(dict.fromkeys(known, 0))
-    # By type too, since a typed file's number equals the text that spells it, but is read otherwise.
-    for (cell, _), rows in Counter((cell, type(cell)) for cell in column).items():
+    for cell, rows in Counter(column).items():
         looks[look := _look(cell)] += rows
         if (code := cells.code(cell)) in known:
             labels[code] += rows

@@ -17,7 +17,10 @@ from steadfed_worker.data.rows import Rows, Source, encode, hold_out, labelled
 from steadfed_worker.data.table_formats import read_under
 
 
-def open_source(path: Path, schema: Schema, loader: Plugin | None, *, with_labels: bool = True) -> Source:
+def open_source(
+    path: Path, schema: Schema, loader: Plugin | None, *, with_labels: bool = True, every_row: bool = False
+) -> Source:
+    """With `every_row`, a table keeps those that lack their label."""
     shape = schema.input_shape
     layout, suffix = Layout(**schema.layout_keys()), Path(path.name.lower().removesuffix(".gz")).suffix
     if loader is not None:
@@ -35,7 +38,7 @@ def open_source(path: Path, schema: Schema, loader: Plugin | None, *, with_label
         warn_of_guess(source, layout)
         return source
     table = read_under(path, schema, with_target=with_labels)
-    return labelled(table, schema.target, regression=schema.classes is None) if with_labels else table
+    return table if every_row or not with_labels else labelled(table, schema.target, regression=schema.classes is None)
 
 
 def read_site(path: Path, schema: Schema, loader: Plugin | None = None) -> Rows:

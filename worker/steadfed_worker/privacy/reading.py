@@ -1,7 +1,12 @@
-"""A private site's rows. The coordinator chooses how they are read, so a site that stopped at one would reveal it."""
+"""A private site's rows. The coordinator chooses how they are read, so a site that stopped at one would reveal it.
 
+For the same reason no row has a say in how another is read.
+"""
+
+import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,22 +16,52 @@ from steadfed_core.errors import InputError
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
+from steadfed_worker.data import cells
 from steadfed_worker.data.loading import open_source
 from steadfed_worker.data.rows import Rows, Source, encode
 from steadfed_worker.data.table import Table
 
+_CLEAR = re.compile(r"-?\d{1,20}(\.(\d\d?|\d{4,}))?", re.ASCII)  # three decimals could be thousands
+
+
+class _CellByCell(Table):
+    """An ordinary table judges its decimal mark and its units by all of its numbers."""
+
+    @cached_property
+    def decimal(self) -> cells.Decimal:
+        commas = self.separator == ";" if self.notation.decimal is None else self.notation.decimal != "point"
+        return cells.Decimal.COMMA if commas else cells.Decimal.POINT
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        column, plain = self.column(name), not self.unit(name)
+
+        def alone(cell: str, line: int) -> float:
+            if plain and _CLEAR.fullmatch(cell):
+                return float(cell)
+            lone = Table(self.path, [name], [[cell]], [line], self.separator, self.usual_mark, self.notation)
+            return float(lone.numbers(name)[0])
+
+        values = {cell: alone(cell, line) for cell, line in dict(zip(column, self.lines, strict=True)).items()}
+        return np.fromiter(map(values.__getitem__, column), np.float64, len(column))
+
 
 def read_what_fits(path: Path, schema: Schema, loader: Plugin | None) -> Rows:
     """Leaves out each row that the schema cannot read, and says so in the site's log."""
-    source = open_source(path, schema, loader)
-    try:
-        return encode(source, schema)
-    except InputError as error:
-        fault = error
-    with events.muted():
+    source = open_source(path, schema, loader, every_row=True)
+    if isinstance(source, Table):
+        assert schema.target is not None
+        table, numeric = _CellByCell(*(getattr(source, each.name) for each in fields(source))), schema.classes is None
+        source = table.select(
+            [not cells.is_missing(cell, among_numbers=numeric) for cell in table.column(schema.target)]
+        )
+    with events.muted():  # or there would be a note for each cell
+        try:
+            return encode(source, schema)
+        except InputError as error:
+            fault = error
         none = encode(_part(source, np.zeros(len(source), dtype=bool)), schema)  # raises if it is the file's fault
         keep = np.fromiter(_fitting(source, schema), bool, len(source))
-    rows = encode(_part(source, keep), schema) if keep.any() else none
+        rows = encode(_part(source, keep), schema) if keep.any() else none
     events.warn(
         "left_out",
         f"{len(source) - len(rows)} of {len(source)} rows take no part in this study, since stopping would tell the "
