@@ -22,14 +22,14 @@ def honest(rng, _round=0):
     return 0.4 * COMMON + noise(rng)
 
 
-def play(members, rounds=150, cohort=10, reputation=None, seed=0):
+def play(members, rounds=150, cohort=10, reputation=None, seed=0, covered=0):
     """`members` are functions of a generator and the round. Returns the reputation, and the barred of each round."""
     rng, barred = np.random.default_rng(seed), []
     reputation = reputation or Reputation.new(list(rng.permutation(list(members))))
     for number in range(rounds):
         names = list(rng.choice(list(members), cohort, replace=False))
         rows = torch.tensor(np.array([members[name](rng, number) for name in names]), dtype=torch.float32)
-        reputation = reputation.after_round(names, rows, full=False, rng=rng)
+        reputation = reputation.after_round(names, rows, full=False, rng=rng, covered=covered)
         barred.append(set(reputation.barred))
     return reputation, barred
 
@@ -96,6 +96,19 @@ def test_camps_are_barred_and_nobody_else(camps):
 )
 def test_a_minority_that_only_differs_is_never_barred(unusual):
     assert not set().union(*play(roster(32, m=(8, unusual)))[1])
+
+
+@pytest.mark.parametrize(
+    ("reply", "covered", "is_barred"),
+    [
+        (lambda rng, _: PUSH - 0.5 * COMMON + noise(rng), 6, False),  # as other patients pull, near the optimum
+        (lambda rng, _: PUSH - 0.5 * COMMON + noise(rng), 5, True),
+        (lambda _rng, _: PUSH, 6, True),
+    ],
+)
+def test_a_camp_that_the_rule_covers_is_left_to_it_unless_blatant(reply, covered, is_barred):
+    members = roster(18, x=(6, reply))
+    assert set().union(*play(members, 20, cohort=24, covered=covered)[1]) == (liars(members) if is_barred else set())
 
 
 def test_liars_who_agree_with_nobody_cannot_make_a_camp_of_the_honest_majority():

@@ -41,4 +41,7 @@ class Shadow:
         rows, full = (torch.cat([plan, sides.others]) + now.origin).float(), now.update.kind.is_full
         stretch = now.client.plan.compression.stretch(len(now.update.point.x)) if full else 1.0
         rng = np.random.default_rng(now.update.task.round)
-        return self._reputation.after_round(names, rows, full=full, rng=rng, stretch=stretch, judge_now=at_once)
+        covered = now.target.defence.f if now.target else 0
+        return self._reputation.after_round(
+            names, rows, full=full, rng=rng, stretch=stretch, covered=covered, judge_now=at_once
+        )

@@ -24,6 +24,8 @@ _LIARS = 0.45  # the share of the witnesses that may oppose or shun honest membe
 _OWN_PART = 0.25  # of a camp's distance from the rest, which must come from its own agreement
 _ABOVE_THE_REST = 2.0  # times the variety that is left among the rest
 _DEVIATIONS = 6.0  # from the median, in median absolute deviations
+_COPIES = 0.95  # a mean cosine within a camp that separate sites' rows do not give
+_HEAD_ON = 0.5  # and one against the rest, below zero
 _MOST_CAMPS = 5
 _BENEFIT_OF_DOUBT = 2.0  # meetings with an ordinary outcome, added to each member's own
 _FEWEST_MEETINGS = 12.0  # that the typical witness must have had
@@ -43,10 +45,15 @@ class _Camp:
     likeness: Scores  # each member's place between the rest, at 0, and the camp, at 1
     pull: float
     is_objectionable: bool
+    is_blatant: bool
 
 
-def judge(agreement: Agreement) -> Verdict:
-    """Peels camps off the witnesses, and then bars those that stand out from the majority that is left."""
+def judge(agreement: Agreement, covered: int = 0) -> Verdict:
+    """Peels camps off the witnesses, and then bars those that stand out from the majority that is left.
+
+    Near the optimum, honest sites that differ pull against the rest too. So if no more stand out than the rule has
+    `covered` anyway, only the blatant are barred.
+    """
     members, count = agreement.sums.shape
     evidence, met = np.zeros(members), agreement.counts[:count].sum(axis=1)
     if np.median(met) < min(_FEWEST_MEETINGS, 2 * count):
@@ -64,10 +71,15 @@ def judge(agreement: Agreement) -> Verdict:
         camps.append(camp)
         rest = rest & ~camp.witnesses
         variety, leaning = _main_division(agreement, rest)
+    alone = _lone_opposition(agreement, rest)
+    blatant = alone > _HEAD_ON
     for camp in camps:
         if camp.is_objectionable and camp.pull > _ABOVE_THE_REST * variety:
             evidence = np.maximum(evidence, np.where(camp.likeness > 0.5, camp.likeness, 0))
-    evidence = np.maximum(evidence, _lone_opposition(agreement, rest))
+            blatant |= (camp.likeness > 0.5) & camp.is_blatant
+    evidence = np.maximum(evidence, alone)
+    if np.count_nonzero(evidence) <= covered:
+        evidence *= blatant
     return Verdict(evidence, max((camp.pull for camp in camps), default=0.0))
 
 
@@ -112,7 +124,8 @@ def _camp(agreement: Agreement, among: Chosen, leaning: Scores, room: int, liars
     share = witnesses.sum() / among.sum()
     pull = float(share * (1 - share) * apart)
     pulls = pull > TOLERATED_PULL and b - sure > _OWN_PART * apart
-    return _Camp(witnesses, likeness, pull, bool(pulls or -sure > _TOLERATED_OPPOSITION))
+    is_objectionable, is_blatant = pulls or -sure > _TOLERATED_OPPOSITION, b > _COPIES or -sure > _HEAD_ON
+    return _Camp(witnesses, likeness, pull, bool(is_objectionable), bool(is_blatant))
 
 
 def _lone_opposition(agreement: Agreement, rest: Chosen) -> Scores:

@@ -30,7 +30,8 @@ def screened(
     if set(reputation.names) != set(roster):
         reputation = reputation.for_roster(sorted(roster, key=lambda name: derive(secret, "place", name)))
     stretch = replies.compressor.stretch(len(state.x)) if kind.is_full else 1.0
-    reputation = reputation.after_round(names, rows, full=kind.is_full, rng=rng, stretch=stretch)
+    covered = federation.defence.f
+    reputation = reputation.after_round(names, rows, full=kind.is_full, rng=rng, stretch=stretch, covered=covered)
     aggregated = roster if federation.defence.over == "roster" else names
     if barred_rows := [row for row, name in enumerate(aggregated) if name in reputation.barred]:
         replies = replace(replies, defend=_without(barred_rows, federation.aggregating_stage(kind), rng))

@@ -63,11 +63,13 @@ class Reputation:
         full: bool,
         rng: np.random.Generator,
         stretch: float = 1.0,
+        covered: int = 0,
         judge_now: bool = False,
     ) -> "Reputation":
         """`rows` are the replies of `names`. Times `stretch`, they are as long as a usual round's.
 
-        Usual rounds are judged only now and then; an attacker that tries out a reply asks to `judge_now`.
+        `covered` is the defence's `f`. Usual rounds are judged only now and then; an attacker that tries out a
+        reply asks to `judge_now`.
         """
         members, norms = np.array([self._places[name] for name in names]), row_norms(rows)
         heard, lengths = norms.cpu().numpy(), self.lengths.copy()
@@ -81,7 +83,7 @@ class Reputation:
         }
         rounds, suspects, found, pull = self.rounds + (not full), self.suspects, dict[str, float](), self.pull
         if full or judge_now or rounds % _JUDGED_EVERY == 0:
-            verdicts = [judge(memory) for memory in renewed.values()]
+            verdicts = [judge(memory, covered) for memory in renewed.values()]
             evidence, pull = np.max([each.evidence for each in verdicts], axis=0), max(each.pull for each in verdicts)
             found = {self.names[place]: float(evidence[place]) for place in np.flatnonzero(evidence)}
             suspects = suspects if full else found
