@@ -135,14 +135,19 @@ def personalize(
 
 def export(
     site: SiteFolder,
-    out: Annotated[Path, typer.Option(help="The file to write, such as model.pt2.")],
+    out: Annotated[Path, typer.Option(help="The file to write: model.pt2 for PyTorch, or model.onnx.")],
     backbone: Backbone = None,
+    device: Device = DeviceName.cpu,
 ) -> None:
-    """Write backbone, head and preprocessing as one file that plain PyTorch loads."""
+    """Write backbone, head and preprocessing as one file: for plain PyTorch on --device, or as ONNX."""
     from steadfed._use import export as exporting
 
-    exporting.export(load_model(site, backbone, DeviceName.cpu), site, out)
-    print(f"Wrote {out}. Load it with torch.export.load(path).module()")
+    facts = exporting.export(load_model(site, backbone, device), site, out)
+    if exporting.is_onnx(out):
+        shape = ", ".join(map(str, facts["shape"]))
+        print(f"Wrote {out}, and checked it in onnxruntime. It takes {facts['dtype']} of the shape (rows, {shape})")
+    else:
+        print(f"Wrote {out}. Load it with torch.export.load(path).module()")
 
 
 def load_model(folder: Path, backbone: str | None, device: DeviceName) -> "SiteModel":

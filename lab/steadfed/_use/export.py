@@ -1,21 +1,27 @@
-"""A site's model as one file that plain PyTorch loads."""
+"""A site's model as one file, with its preprocessing: for plain PyTorch, or as ONNX."""
 
 import io
 import json
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from steadfed._extras import require
 from steadfed._use.outputs import check_output
 from steadfed._use.predict import head_of
 from steadfed_core.columns import expand
+from steadfed_core.columns.date import Date
 from steadfed_core.errors import InputError
 from steadfed_core.models.custom import CustomBackbone
 from steadfed_core.models.linear import LinearMap
 from steadfed_runtime import storage
 from steadfed_worker.inference.scaler import Scaler
 from steadfed_worker.inference.site_model import ALONE, MODEL, SiteModel
+
+_FACTS = "steadfed.json"
+_FARTHEST_MEAN = 1000  # in deviations; beyond it, float32 would round an input by 1e-4 of one
 
 
 class _Standalone(nn.Module):
@@ -48,24 +54,49 @@ class _Standalone(nn.Module):
         return self._problem.estimates(torch.addmm(self.bias, self.backbone(x), self.weight))
 
 
-def export(model: SiteModel, folder: Path, out: Path) -> None:
+def is_onnx(out: Path) -> bool:
+    return out.suffix.lower() == ".onnx"
+
+
+def export(model: SiteModel, folder: Path, out: Path) -> dict[str, Any]:
+    """The name of `out` picks the format, and the model's device is the file's. Returns the facts stored in it."""
+    if is_onnx(out):
+        require("onnx", "writing ONNX")
     check_output(out, folder / MODEL, folder / ALONE)
-    schema, module = model.plan.data, _Standalone(model, head_of(model, folder)).eval()
+    module, facts = _Standalone(model, head_of(model, folder)).to(model.shared.device).eval(), _facts(model)
     for parameter in module.parameters():
         parameter.data = parameter.data.clone()  # they are views of one vector, which the format cannot say
         parameter.requires_grad_(False)
-    shape = schema.input_shape if schema.columns is None else (len(schema.columns),)
+    if is_onnx(out):
+        from steadfed._use.onnx_file import to_onnx
+
+        facts["dtype"] = "float64" if _needs_float64(model) else "float32"
+        trial = _trial_batch(model, facts["shape"]).to(getattr(torch, facts["dtype"]))
+        content = to_onnx(module, trial, {_FACTS: json.dumps(facts)})
+    else:
+        content = _to_pt2(module, torch.zeros(2, *facts["shape"], device=model.shared.device), facts)
+    storage.write_file(out, content)
+    return facts
+
+
+def _to_pt2(module: nn.Module, example: Tensor, facts: dict[str, Any]) -> bytes:
     try:
-        program = torch.export.export(module, (torch.zeros(2, *shape),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+        program = torch.export.export(module, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     except Exception as error:
         raise InputError(
             f"torch.export cannot trace this backbone: {str(error).splitlines()[0]}. "
             "Remove branches on tensor values from its forward, or use `steadfed predict`."
         ) from None
-    threshold, weights = model.plan.model.threshold, model.plan.model.class_weights
-    facts = {
+    content = io.BytesIO()
+    torch.export.save(program, content, extra_files={_FACTS: json.dumps(facts)})
+    return content.getvalue()
+
+
+def _facts(model: SiteModel) -> dict[str, Any]:
+    schema, threshold, weights = model.plan.data, model.plan.model.threshold, model.plan.model.class_weights
+    return {
         "format": storage.FORMAT,
-        "shape": shape,
+        "shape": schema.input_shape if schema.columns is None else (len(schema.columns),),
         "columns": schema.plain()["columns"],
         "raw": {name: kind.raw_form for name, kind in schema.kinds.items()},
         "target": schema.target,
@@ -75,6 +106,21 @@ def export(model: SiteModel, folder: Path, out: Path) -> None:
         if isinstance(weights, dict)
         else None,
     }
-    content = io.BytesIO()
-    torch.export.save(program, content, extra_files={"steadfed.json": json.dumps(facts)})
-    storage.write_file(out, content.getvalue())
+
+
+def _needs_float64(model: SiteModel) -> bool:
+    """An ONNX input has one type. It is the usual float32, unless that would round dates, ids or large offsets."""
+    schema, scaling = model.plan.data, model.plan.data.input_scaling
+    is_offset = scaling and any(
+        abs(mean) > _FARTHEST_MEAN * deviation for mean, deviation in zip(scaling.mean, scaling.deviation, strict=True)
+    )
+    return bool(is_offset or schema.raw_inputs or any(isinstance(kind, Date) for kind in schema.kinds.values()))
+
+
+def _trial_batch(model: SiteModel, shape: tuple[int, ...]) -> Tensor:
+    """Ones, a mixture with zeros, and a missing value: valid as numbers, levels, pixels and ids alike."""
+    batch = torch.ones(5, *shape)
+    batch[2:].bernoulli_(0.7, generator=torch.Generator().manual_seed(0))
+    batch.view(5, -1)[:, 0] = 1  # a sequence must not be all padding
+    batch.view(5, -1)[-1, -1] = torch.nan
+    return batch.to(model.shared.device)
