@@ -9,6 +9,7 @@ x-role: &role
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: on-failure:3
+  environment: {no_grpc_proxy: coordinator}  # Docker gives every container the proxy that it is configured with
   healthcheck:
     test: [CMD, steadfed-health]
     interval: 3s

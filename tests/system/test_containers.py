@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support.docs import script_of
+from steadfed._launch.containers import build_image
+from support.docs import WITH_STEADFED, blocks, script_of
 from support.experiments import rounds, run_small, small, summary, write_yaml
+from support.four_hospitals import SITES, accuracy_at_cleveland, all_connected, write_tables
 from support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -37,26 +39,42 @@ def base():
 
 
 @pytest.fixture
-def compose(tmp_path, base):
-    """Compose, in a copy of what it needs from the checkout."""
+def docker_has_a_proxy(tmp_path, monkeypatch):
+    """From the call on, Docker tells each new container of a proxy: a closed port of that container's own."""
+    proxies = {"default": {"httpProxy": "http://127.0.0.1:9", "httpsProxy": "http://127.0.0.1:9"}}
+    plugins = [str(Path.home() / ".docker/cli-plugins")]
+    (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies, "cliPluginsExtraDirs": plugins}))
+    return lambda: monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+
+
+def compose_program():
     program = ["docker", "compose"] if works("docker", "compose", "version") else ["docker-compose"]
     if not works(*program, "version"):
         pytest.skip("needs Docker Compose")
+    return program
+
+
+@pytest.fixture
+def compose(tmp_path, base):
+    """Compose, in a copy of what it needs from the checkout."""
+    program = compose_program()
     shutil.copytree(ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*_cache", ".venv", ".git", "runs"))
     name = f"steadfed-test-{secrets.token_hex(4)}"
-    environment = os.environ | {"BASE_IMAGE": base, "STEADFED_IMAGE": name, "STEADFED_STATUS_PORT": "0"}
+    variables = {"BASE_IMAGE": base, "STEADFED_IMAGE": name, "STEADFED_STATUS_PORT": "0"}
 
     def run(*arguments):
-        return call(*program, "-p", name, *arguments, cwd=tmp_path / "clone", env=environment)
+        return call(*program, "-p", name, *arguments, cwd=tmp_path / "clone", env=os.environ | variables)
 
     yield run
     run("down", "--volumes", "--rmi", "all", "--timeout", "1")
 
 
-def test_compose_up_trains_through_a_real_partition_and_every_container_exits_0(tmp_path, compose):
+def test_compose_up_trains_through_a_real_partition_and_every_container_exits_0(tmp_path, compose, docker_has_a_proxy):
     experiment = tmp_path / "clone/deploy/compose/experiment.yaml"
     cohort = {"deadline": 3, "quorum": 5}  # so the rounds cannot run out while a site is cut off
     write_yaml(experiment, yaml.safe_load(experiment.read_text()) | {"rounds": 300, "cohort": cohort})
+    compose("build")
+    docker_has_a_proxy()
     compose("up", "--detach")
     names = ["coordinator", "site-0", "site-1", "site-2", "site-3", "adversary"]
     ids = {name: compose("ps", "-q", name) for name in names}
@@ -69,6 +87,7 @@ def test_compose_up_trains_through_a_real_partition_and_every_container_exits_0(
         lines = (folder / "rounds.jsonl").read_text().split("\n")[:-1] if (folder / "rounds.jsonl").exists() else []
         return json.loads(lines[-1]) if lines else None
 
+    assert "https_proxy=http://127.0.0.1:9" in inspect("site-0")["Config"]["Env"]
     eventually(latest, 180)
     (network,) = inspect("site-0")["NetworkSettings"]["Networks"]
     call("docker", "network", "disconnect", network, ids["site-0"])
@@ -84,6 +103,39 @@ def test_compose_up_trains_through_a_real_partition_and_every_container_exits_0(
     assert not rounds(folder)[-1]["missing"]
 
 
+def test_the_consortium_in_compose_as_documented(tmp_path, base, docker_has_a_proxy):
+    program, name = " ".join(compose_program()), f"steadfed-test-{secrets.token_hex(4)}"
+    variables = {"BASE_IMAGE": base, "STEADFED_IMAGE": name, "COMPOSE_PROJECT_NAME": name, "STEADFED_STATUS_PORT": "0"}
+    start, offer, approve, fetch = (lines for place, lines in blocks("cluster.md") if "Compose" in place)
+    exports = start.partition("\n")[0].replace("deploy/", f"{ROOT}/deploy/")
+
+    def shell(script):
+        script = f"{WITH_STEADFED}{exports}\n{script.replace('docker compose', program)}"
+        return call("bash", "-euo", "pipefail", "-c", script, cwd=tmp_path, env=os.environ | variables)
+
+    def until_connected():
+        status = "docker compose exec -T hub steadfed hub status hub --json"
+        eventually(lambda: all_connected(json.loads(shell(status))), 300)
+
+    write_tables(tmp_path)
+    try:
+        shell("docker compose build")
+        docker_has_a_proxy()
+        shell(start.partition("\n")[2].replace(" --build", ""))
+        assert "https_proxy=http://127.0.0.1:9" in shell("docker compose exec -T va env")
+        until_connected()
+        shell(offer)
+        for site in SITES:
+            eventually(lambda s=site: "heart" in shell(f"docker compose exec -T {s} steadfed site list state"))
+        shell(approve)
+        shell(fetch)
+        assert accuracy_at_cleveland(tmp_path) > 0.75
+        shell("docker compose down\ndocker compose up --detach")
+        until_connected()
+    finally:
+        shell("docker compose down --volumes --rmi all --timeout 1")
+
+
 def test_the_gpu_override_is_valid(compose):
     merged = yaml.safe_load(compose("-f", "docker-compose.yml", "-f", "docker-compose.gpu.yml", "config"))["services"]
     assert merged["site-0"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
@@ -95,8 +147,10 @@ def ours(kind):
     return set(call("docker", *listing, "--quiet", "--filter", "label=steadfed.run").split())
 
 
-def test_the_docker_transport_trains_like_the_others_and_cleans_up(tmp_path, monkeypatch, base):
+def test_the_docker_transport_trains_like_the_others_and_cleans_up(tmp_path, monkeypatch, base, docker_has_a_proxy):
     monkeypatch.setenv("BASE_IMAGE", base)
+    build_image("auto")
+    docker_has_a_proxy()
     settings = {
         "byzantine": [{"clients": 2, "knowledge": "all", "attack": "adaptive_alie"}],
         "network": {"delay_ms": 1},

@@ -193,7 +193,7 @@ def _create(
         name=f"{network}-{role.host}",
         user=user,
         stdin_open=True,
-        environment=child_environment(threads),
+        environment=child_environment(threads) | {"no_grpc_proxy": "*"},  # Docker adds its own proxy variables
         labels={LABEL: network},
         host_config=api.create_host_config(
             mounts=mounts,
