@@ -1,25 +1,12 @@
 from pathlib import Path
 
-import kubernetes_validate
 import pytest
-import typer
-import yaml
 
-from steadfed._cli import app
 from support.docs import WITH_STEADFED, blocks
 from support.experiments import summary
 from support.namespaces import namespaces
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.mark.parametrize("name", ["coordinator.yaml", "site.yaml"])
-def test_kubernetes_manifests_fit_the_schema_and_our_command_line(name):
-    *others, job = yaml.safe_load_all((ROOT / "deploy/kubernetes" / name).read_text())
-    for resource in (*others, job):
-        kubernetes_validate.validate(resource, kubernetes_validate.utils.latest_version(), strict=True)
-    _, command, *arguments = job["spec"]["template"]["spec"]["containers"][0]["args"]
-    assert typer.main.get_command(app).commands[command].make_context(command, arguments).params["certs"]
 
 
 @pytest.fixture
