@@ -27,7 +27,7 @@ def namespaces(folder, sites):
         for command in ("link add lan type bridge", "address add 10.77.0.1/24 dev lan", "link set lan up"):
             ip(f"-n {hub} {command}")
         for number, (name, space) in enumerate(spaces.items(), start=1):
-            (folder / name).mkdir()
+            (folder / name).mkdir(exist_ok=True)
             Path("/etc/netns", space).mkdir(parents=True)
             Path("/etc/netns", space, "hosts").write_text("127.0.0.1 localhost\n10.77.0.1 hub.example.org\n")
             Path("/etc/netns", space, "resolv.conf").write_text("nameserver 127.0.0.1\n")

@@ -38,6 +38,9 @@ def test_studies_run_at_once_go_on_and_fail_alone(processes):
 
     before = hub.rounds("short")
     assert "another --name" in hub.submit("short", "--set", "method.lr=0.1", status=2)
+    hub.submit("short")
+    hub.wait("short")
+    assert hub.study("short")["sites"] == dict.fromkeys("abc", "approved")
     hub.submit("short", "--set", "rounds=20")
     hub.wait("short")
     assert hub.summary("short")["rounds"] == 20
@@ -167,8 +170,8 @@ def test_kills_lose_no_finished_round(processes, tmp_path, tmp_path_factory):
         hub.wait(study, seconds=240 + 10 * KILLS)
     for event in (event for each in hubs for event in each.events("round")):
         assert finished.setdefault((event["study"], event["round"]), event) is event, "a finished round ran again"
-    for (study, number), event in finished.items():
-        assert hub.rounds(study)[number - 1]["seconds"] == event["seconds"]
+    kept = {(study, line["round"]): line["seconds"] for study in studies for line in hub.rounds(study)}
+    assert {key: event["seconds"] for key, event in finished.items()}.items() <= kept.items()
     for site, study in itertools.product("abcd", studies):
         on_record = {each["round"] for each in entries(hub.state(site) / "studies" / study) if each["what"] == "update"}
         assert on_record >= {line["round"] for line in hub.rounds(study) if site in line["cohort"]}

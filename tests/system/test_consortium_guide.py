@@ -1,5 +1,6 @@
 """docs/consortium.md as it is written, with the four heart hospitals in network namespaces of their own."""
 
+import contextlib
 import csv
 import json
 import os
@@ -7,6 +8,7 @@ import os
 import pytest
 
 from support.commands import command
+from support.consortium import Consortium
 from support.docs import WITH_STEADFED, blocks
 from support.hospitals import write_csv
 from support.namespaces import namespaces
@@ -23,15 +25,13 @@ def rows_of(path):
         return list(csv.reader(file))
 
 
-def follow_the_guide(folder, machines, processes, with_second_study):
+def follow_the_guide(folder, machines, processes):
     tokens, lasting = {}, []
 
     def sites_at_the_hub():
         return json.loads(command(folder / "hub", "hub", "status", "hub", "--json"))["sites"].values()
 
     for place, commands in blocks("consortium.md"):
-        if "pulse" in commands and not with_second_study:
-            continue
         stays, started = place.endswith("left running"), []
         for name in SITES if place.startswith("each site") else ["hub"]:
             if place.endswith("once it hears of the study"):
@@ -56,25 +56,41 @@ def count_right(site, predictions):
     return sum((row[header.index("prediction")] == "ill") == ill for row, ill in zip(rows, truth, strict=True))
 
 
+def in_namespaces(folder, processes):
+    with namespaces(folder, SITES) as machines, contextlib.closing(processes):
+        follow_the_guide(folder, machines, processes)
+    assert all((folder / site / "state/studies/pulse/model.safetensors").exists() for site in SITES)
+
+
+def on_loopback(folder, processes):
+    """The guide's first study, at a third of the cost."""
+    with contextlib.closing(processes):
+        hub = Consortium(processes)
+        for site in SITES:
+            own = ("--data", f"{site}/patients.csv", "--state", f"{site}/state", "--policy", "auto.yaml")
+            processes.start("join", hub.invite(site), *own, "--log", "json").event("connected")
+        hub.command("hub", "draft", "hub", "--target", "num", "--classes", CLASSES, "--out", "heart.yaml")
+        hub.command("hub", "submit", "hub", "heart.yaml", "--name", "heart")
+        hub.wait("heart", seconds=900)
+    for site in SITES:
+        command(folder / site, "predict", "state/studies/heart", "new-patients.csv", "--out", "predictions.csv")
+
+
 def one_fold(folder, fold, shared):
     """How many of a fifth of the patients the consortium gets right, how many `init` and `run` do, and of how many."""
     (folder / "tables").mkdir(parents=True)
-    processes, patients = Processes(folder), 0
-    with namespaces(folder, SITES) as machines:
-        for site in SITES:
-            header, *rows = rows_of(shared / f"data/heart/{site}.csv")
-            for path in (folder / site / "patients.csv", folder / f"tables/{site}.csv"):
-                write_csv(path, [header, *(row for number, row in enumerate(rows) if number % 5 != fold)])
-            write_csv(folder / site / "new-patients.csv", [header, *rows[fold::5]])
-            patients += len(rows[fold::5])
-        try:
-            follow_the_guide(folder, machines, processes, with_second_study=fold == 0)
-        finally:
-            processes.close()
+    patients = 0
+    for site in SITES:
+        (folder / site).mkdir()
+        header, *rows = rows_of(shared / f"data/heart/{site}.csv")
+        for path in (folder / site / "patients.csv", folder / f"tables/{site}.csv"):
+            write_csv(path, [header, *(row for number, row in enumerate(rows) if number % 5 != fold)])
+        write_csv(folder / site / "new-patients.csv", [header, *rows[fold::5]])
+        patients += len(rows[fold::5])
+    (on_loopback if fold else in_namespaces)(folder, Processes(folder))
     command(folder, "init", "tables", "--target", "num", "--classes", CLASSES, "--out", "lab.yaml")
     command(folder, "run", "lab.yaml", "--out", "run", "--transport", "inprocess")
     for site in SITES:
-        assert (folder / site / "state/studies/pulse/model.safetensors").exists() == (fold == 0)
         command(folder, "predict", f"run/sites/{site}", f"{site}/new-patients.csv", "--out", f"{site}/lab.csv")
     right = [sum(count_right(folder / site, file) for site in SITES) for file in ("predictions.csv", "lab.csv")]
     print(f"fold {fold}: right of {patients}, the consortium and init and run: {right}")

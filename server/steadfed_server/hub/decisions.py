@@ -20,10 +20,12 @@ class Decisions(BaseModel):
     finished_at_round: int | None = None
 
     @classmethod
-    def read(cls, path: Path, revision: int) -> Self:
-        """Those about another revision do not count."""
-        stored = cls.model_validate(storage.read_json(path)) if path.exists() else None
-        return stored if stored is not None and stored.revision == revision else cls(revision=revision)
+    def read(cls, path: Path, revision: int, *, carry_over: bool = False) -> Self:
+        """Those about another revision do not count, unless they are to `carry_over`."""
+        stored = cls.model_validate(storage.read_json(path)) if path.exists() else cls(revision=revision)
+        if stored.revision == revision:
+            return stored
+        return cls(revision=revision, **(stored.model_dump(include={"stances", "reasons"}) if carry_over else {}))
 
     def write(self, path: Path) -> None:
         storage.write_json(path, self.model_dump())

@@ -84,7 +84,10 @@ class Study:
         folder = self.submission.run_folder(hub.folder.studies / self.name, federation)
         with folder, blaming(federation.plugins), ComputeThread(federation.threads) as compute:
             coordinator = await compute.run(lambda: Coordinator(federation, folder, hub.device, durable=True))
-            self.offer = Offer.of(federation, coordinator.plan).model_dump_json(by_alias=True).encode()
+            if coordinator.finished:  # nobody need be asked again, and who took part stays on record
+                self._decisions = Decisions.read(self._file, self.submission.revision, carry_over=True)
+            else:
+                self.offer = Offer.of(federation, coordinator.plan).model_dump_json(by_alias=True).encode()
             with contextlib.closing(Service(coordinator, hub.members, hub.port)) as service, self._shown(service):
                 self.service = service
                 self.seat()
