@@ -8,6 +8,7 @@ from pathlib import Path
 import aggregation
 import backdoors
 import experiments
+import privacy
 import reputation
 import rounds
 import safety_net
@@ -30,6 +31,7 @@ PARTS = {
     "reputation-cost": rounds.reputation,
     "large": rounds.large,
     "rows": experiments.rows,
+    "private-step": privacy.step,
 }
 ON_REAL_DATA = {
     "traffic": experiments.traffic,
@@ -39,6 +41,9 @@ ON_REAL_DATA = {
     "minorities": reputation.minorities,
     "backdoors": backdoors.main,
     "safety-net": safety_net.main,
+    "private-attacked": privacy.attacked,
+    "private-cnn": privacy.cnn,
+    "private-tables": privacy.drafted,
 }
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from steadfed._experiment.draft_learning import LearningDraft
 
-_ROUNDS = 100
+_REPLIES = 6000  # in a whole run, which sets its length
+_RARE_CLIP = 4.0  # a rare class's rows have the longest gradients, and cutting them would make it rarer still
 _LEAST_FILTERED = 10  # sites; among fewer, `caf` cannot spare the replies that it drops
 
 _TEMPLATE = """\
@@ -37,7 +38,7 @@ class PrivateDraft(LearningDraft):
 
     @property
     def rounds(self) -> int:
-        return _ROUNDS
+        return min(100, max(50, _REPLIES // self.cohort))
 
     @property
     def _defence(self) -> tuple[str, str]:
@@ -45,6 +46,7 @@ class PrivateDraft(LearningDraft):
         return ("{kind: arc}", "caf") if self.cohort >= _LEAST_FILTERED else ("", "geometric_median")
 
     def text(self) -> str:
-        clip = math.sqrt(self.inputs + 1) / 2
-        own = {"epsilon": self.epsilon, "clip": clip, "lr": 1 / clip, "batch_size": 1024}
+        usual = math.sqrt(self.inputs + 1) / 2
+        clip = usual if self.rare_class is None else max(usual, _RARE_CLIP)
+        own = {"epsilon": self.epsilon, "clip": clip, "lr": 1 / usual, "batch_size": 1024}
         return _TEMPLATE.format(**self._choices() | own)
