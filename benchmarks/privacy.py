@@ -41,23 +41,20 @@ from steadfed_worker.learning.resources import SharedResources
 from steadfed_worker.site import OwnCode, Site
 
 SEEDS = range(3)
-SMALL_CNN = {"kind": "cnn", "channels": [8, 16], "widths": [32]}
 CNN_RUN = {
     "rounds": 100,
     "evaluate_every": 100,
-    "model.backbone": SMALL_CNN,
-    "method": {"kind": "momentum", "lr": 0.02, "beta": 0.8, "batch_size": 100, "schedule": "cosine"}
-    | {"optimizer": {"kind": "adam", "beta1": 0}},
+    "model.backbone": "privacy:small_cnn",
+    "method": {"kind": "momentum", "lr": 4.0, "beta": 0.8, "batch_size": 300, "schedule": "cosine"},
 }
 WORST_ATTACKS = [{"kind": "alie", "z": -0.4}]
 _BATCH = 256
-_POOLED_BATCH, _POOLED_RATE = 512, 0.01
+_POOLED_BATCH, _POOLED_RATE = 1024, 2.0
 
 
-def own_module(shape: Sequence[int]) -> nn.Module:
-    """Stands for a user's."""
-    first, second = nn.Conv2d(1, 16, 8, 2, padding=3), nn.Conv2d(16, 32, 4, 2)
-    return nn.Sequential(first, nn.Tanh(), nn.MaxPool2d(2, 1), second, nn.Tanh(), nn.MaxPool2d(2, 1), nn.Flatten())
+def small_cnn(shape: Sequence[int]) -> nn.Module:
+    """A user's module. With its head it has 5,000 weights, as each one gets noise."""
+    return nn.Sequential(nn.Conv2d(1, 12, 6, 3, padding=1), nn.Tanh(), nn.Conv2d(12, 16, 3, 2), nn.Tanh(), nn.Flatten())
 
 
 def _whole_model(federation: Federation) -> nn.Module:
@@ -70,12 +67,11 @@ def _whole_model(federation: Federation) -> nn.Module:
 def step(device: str) -> None:
     """A site's whole answer to a task, with its charge to the account, beside a step of Opacus's optimiser."""
     table(f"A private step on {_BATCH} images, on one thread", ["backbone", "steadfed, ms", "Opacus, ms", "ratio"])
-    backbones = {"identity": "identity", "mlp": "mlp", "small cnn": SMALL_CNN, "mnist_cnn": "mnist_cnn"}
-    for name, backbone in (backbones | {"a user's CNN": "privacy:own_module"}).items():
+    for backbone in ("identity", "mlp", "mnist_cnn", "privacy:small_cnn"):
         with tempfile.TemporaryDirectory() as folder, limited_threads(1), warnings.catch_warnings(action="ignore"):
             works = _steps(backbone, choose_device(device), Path(folder))
             ours, theirs = np.min([[best_seconds(work, 2) for work in works] for _ in range(8)], axis=0)
-        row(name, f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{ours / theirs:.2f}")
+        row(backbone, f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{ours / theirs:.2f}")
 
 
 def _steps(backbone: Any, device: torch.device, folder: Path) -> tuple[Callable[[], object], Callable[[], object]]:
@@ -139,7 +135,7 @@ def attacked(device: str, data: Path, attacks: Sequence[Any] = WORST_ATTACKS, se
 
 
 def cnn(device: str, data: Path, seeds: Sequence[int] = SEEDS) -> None:
-    """Both sides read each row as often, and both use Adam under a cosine."""
+    """Both sides read each row as often, and both lower their rate by a cosine."""
     file, paths = reference_file("private", data)
     table("A small CNN at ε = 3", ["", "accuracy", "by seed"])
     runs = [paths | CNN_RUN | {"seed": seed} for seed in seeds]
@@ -158,14 +154,17 @@ def _pooled(setup: Setup, device: torch.device) -> float:
     steps = federation.rounds * federation.method.batch_size * len(parts) // _POOLED_BATCH
     budget, rate = federation.privacy, _POOLED_BATCH / int(is_train.sum())
     torch.manual_seed(federation.seed)
-    model, (train_x, train_y) = GradSampleModule(_whole_model(federation).to(device)), (x[is_train], y[is_train])
+    model, (train_x, train_y) = (
+        GradSampleModule(_whole_model(federation).to(device).train()),
+        (x[is_train], y[is_train]),
+    )
     with limited_threads(1), warnings.catch_warnings(action="ignore"):
         noise = get_noise_multiplier(
             target_epsilon=budget.epsilon, target_delta=budget.delta, sample_rate=rate, steps=steps, accountant="prv"
         )
-        adam = torch.optim.Adam(model.parameters(), _POOLED_RATE)
-        optimizer = DPOptimizer(adam, noise_multiplier=noise, max_grad_norm=1, expected_batch_size=_POOLED_BATCH)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, steps)
+        plain = torch.optim.SGD(model.parameters(), _POOLED_RATE)
+        optimizer = DPOptimizer(plain, noise_multiplier=noise, max_grad_norm=1, expected_batch_size=_POOLED_BATCH)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(plain, steps)
         for _ in range(steps):
             batch = torch.rand(len(train_y)) < rate
             optimizer.zero_grad()
