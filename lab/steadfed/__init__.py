@@ -10,12 +10,22 @@ from steadfed_core.errors import DivergedError, InputError, RunError
 
 if TYPE_CHECKING:
     from steadfed._aggregate import aggregate
+    from steadfed._python.estimators import load
+    from steadfed._python.fit import fit
+    from steadfed._python.stress import stress
     from steadfed._run import Result, run
 
-__all__ = ["DivergedError", "InputError", "Result", "RunError", "aggregate", "run"]
+__all__ = ["DivergedError", "InputError", "Result", "RunError", "aggregate", "fit", "load", "run", "stress"]
 
 # Imported on first use, so that the command line starts without torch.
-_HOMES = {"aggregate": "_aggregate", "run": "_run", "Result": "_run"}
+_HOMES = {
+    "aggregate": "_aggregate",
+    "run": "_run",
+    "Result": "_run",
+    "fit": "_python.fit",
+    "load": "_python.estimators",
+    "stress": "_python.stress",
+}
 
 
 def __getattr__(name: str) -> Any:

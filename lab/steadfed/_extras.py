@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from steadfed_core.errors import InputError, listing
 
-_MODULES = {"onnx": ("onnx", "onnxscript", "onnxruntime")}
+_MODULES = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "tensorboard": ("tensorboard",)}
 
 
 def require(extra: str, purpose: str) -> None:

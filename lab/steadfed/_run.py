@@ -1,5 +1,7 @@
 """A whole federation on this machine."""
 
+import contextlib
+import html
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -15,6 +17,7 @@ from steadfed._experiment.resuming import DATA, check_resumable, record_experime
 from steadfed._experiment.scores import final_plan, summarise
 from steadfed._experiment.settings import read_experiment
 from steadfed._experiment.setup import Setup, prepare
+from steadfed._extras import require
 from steadfed._launch import check_launch, check_needs_no_network, launch
 from steadfed._report import write_report
 from steadfed._standing import cautions, warn
@@ -26,10 +29,18 @@ from steadfed_server.store.run_folder import IDENTITY, RunFolder, clear_a_failed
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run: its folder, and the content of `summary.json` there."""
+    """A finished run or stress test: its folder, and the content of `summary.json` there."""
 
     folder: Path
     summary: dict[str, Any]
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows its page, in a frame that keeps the two apart."""
+        for path in (self.folder / "report.html", self.folder / "heatmap.html"):
+            if path.is_file():
+                page = html.escape(path.read_text(encoding="utf-8"))
+                return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40em; border: 0"></iframe>'
+        return None
 
 
 def run(
@@ -41,6 +52,7 @@ def run(
     resume: bool = False,
     device: str = "auto",
     processes: int | None = None,
+    tensorboard: bool = False,
 ) -> Result:
     """Train a federation, with its attackers, on this machine.
 
@@ -52,12 +64,15 @@ def run(
         resume: continue the run in `out` from its last finished round.
         device: `auto`, `cpu` or `cuda`.
         processes: how many processes the honest clients are spread over, and how many the attackers.
+        tensorboard: also write event files, into the run's folder.
 
     Raises:
         InputError: a setting or a file cannot be used.
         RunError: the run could not finish. DivergedError is one.
     """
     check_launch(transport, device, processes)
+    if tensorboard:
+        require("tensorboard", "writing event files")
     source = experiment if isinstance(experiment, Mapping) else Path(experiment)
     if resume and out is None:
         raise InputError("resuming needs the run's folder. Pass it as --out.")
@@ -74,13 +89,25 @@ def run(
         with RunFolder(folder, setup.federation):
             _record(setup, folder)
     else:
-        _create(setup, folder)
+        create(setup, folder)
+    return train(setup, folder, transport, device, processes, tensorboard=tensorboard)
+
+
+def train(
+    setup: Setup, folder: Path, transport: str, device: str, processes: int | None, *, tensorboard: bool
+) -> Result:
+    """Runs what is left of it, and reports."""
     _announce(setup)
     warn_if_exposed(setup.federation, setup.strategies)
     if setup.federation.privacy is not None:
         warn_if_too_small(setup.federation, training_rows(setup))
     if not (folder / "summary.json").exists():
-        launch(transport, setup, folder, device, processes)
+        with contextlib.ExitStack() as stack:
+            if tensorboard:
+                from steadfed._tensorboard import recording
+
+                stack.enter_context(recording(folder / "tensorboard", setup.honest))
+            launch(transport, setup, folder, device, processes)
     summary = summarise(setup, folder)
     if setup.experiment.controls and "controls" not in summary:
         from steadfed._controls import run_controls
@@ -108,7 +135,7 @@ def default_folder(stem: str) -> Path:
     return next(path for path in candidates if not path.exists())
 
 
-def _create(setup: Setup, folder: Path) -> None:
+def create(setup: Setup, folder: Path) -> None:
     RunFolder.create(folder, setup.federation, setup.coordinator_secret)
     _record(setup, folder)
 

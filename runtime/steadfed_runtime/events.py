@@ -50,6 +50,18 @@ def log_to_stdout(*, as_json: bool) -> None:
 
 
 @contextlib.contextmanager
+def listening(handler: logging.Handler, level: int) -> Iterator[None]:
+    before = log.level
+    log.addHandler(handler)
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before)
+
+
+@contextlib.contextmanager
 def muted() -> Iterator[None]:
     before, log.disabled = log.disabled, True
     try:

@@ -8,7 +8,7 @@ from steadfed._experiment.scores import summarise
 from steadfed._launch import jobs
 from steadfed._launch.processes import reserved_port
 from steadfed._launch.roles import ServerJob, WorkerJob
-from steadfed._run import _create, load_setup
+from steadfed._run import create, load_setup
 from steadfed_runtime import events
 from steadfed_runtime.authority import Authority
 from steadfed_runtime.wire.options import Address
@@ -27,7 +27,7 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         self._processes, folder = processes, processes.folder
         self.setup, self.out = load_setup(experiment, {}), folder / "run"
-        _create(self.setup, self.out)
+        create(self.setup, self.out)
         authority = Authority.create(folder / "authority", [])
         sites = [replace(site, certs=folder / site.name) for site in self.setup.write_sites(folder, self.out)]
         for site in sites:

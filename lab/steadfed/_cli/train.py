@@ -16,6 +16,7 @@ def run(
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     device: Device = DeviceName.auto,
     processes: Processes = None,
+    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also write event files, in --out.")] = False,
 ) -> None:
     """Run a whole federation on this machine."""
     from steadfed import _run
@@ -24,6 +25,7 @@ def run(
 
     overrides = parse_overrides(assignments or [])
     how: dict[str, Any] = {"transport": transport.value, "device": device.value, "processes": processes}
+    how["tensorboard"] = tensorboard
     if file is None and not resume:
         demo.show(out, overrides, how)
         return

@@ -1,9 +1,11 @@
 """An experiment, split into what the coordinator may know and what each client holds."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +36,7 @@ class Setup:
     strategies: dict[str, Strategy]  # by attacker
     links: dict[str, LinkProfile]
     resumable: bool = True  # a run that is thrown away saves the time of its checkpoints
+    on_round: Callable[[dict[str, Any]], object] | None = None  # in process only; True makes the next round the last
 
     @property
     def honest(self) -> list[str]:

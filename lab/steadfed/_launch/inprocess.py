@@ -1,5 +1,6 @@
 """The `inprocess` transport: the same coordinator, clients and payloads, with no sockets or deadlines."""
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from steadfed_runtime.wire.framing import Reply, Task, message_bytes
 from steadfed_server.rounds.coordinator import Coordinator
 from steadfed_server.rounds.exchange import Exchange
 from steadfed_server.store.progress import add_traffic
+from steadfed_server.store.results import Record
 from steadfed_server.store.run_folder import RunFolder
 from steadfed_worker.consent.ledger import Ledger
 from steadfed_worker.learning.client import Client
@@ -38,8 +40,24 @@ def launch(setup: Setup, out: Path, scratch: Path, device: str) -> None:
                 clients[site.name] = Client(site, resources)
             ledgers[site.name] = Ledger.of(site, "this process")
             ledgers[site.name].joining(coordinator.plan)
+        ends_early = False
+
+        def tell(record: Record, evaluation: Record | None) -> None:
+            nonlocal ends_early
+            if setup.on_round is not None and setup.on_round(copy.deepcopy(record | {"evaluation": evaluation})):
+                ends_early = True
+
+        coordinator.on_round = tell
         for exchange in coordinator.exchanges():
+            if ends_early:
+                break
             _complete(exchange, clients, attackers, coalition, setup.told, ledgers)
+        if not coordinator.finished:  # it resumes from its checkpoint, as a run that has one round left
+            shorter = federation.model_copy(update={"rounds": coordinator.progress.round + 1})
+            plan, coordinator = coordinator.plan, Coordinator(shorter, folder, choose_device(device), durable=False)
+            coordinator.plan, coordinator.on_round = plan, tell
+            for exchange in coordinator.exchanges():
+                _complete(exchange, clients, attackers, coalition, setup.told, ledgers)
         coordinator.conclude({}, "messages")
 
 

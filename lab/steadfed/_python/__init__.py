@@ -1,0 +1,1 @@
+"""The API for notebooks and scripts: `fit`, `load` and `stress`."""
