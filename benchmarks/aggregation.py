@@ -60,6 +60,11 @@ def main(device: str) -> None:
             case, f"{1000 * seconds:.1f}", f"{peer} {1000 * theirs:.1f}", *ratios, f"{memory[case]:.0f}", f"{error:.0e}"
         )
 
+    many = torch.randn(10_000, 218, device=device)
+    table("Extra memory for 10,000 × 218, which take 9 MB", ["rule", "extra MB"])
+    for case in ("median", "bucketing+median", "arc+trimmed_mean"):
+        row(case, f"{extra_megabytes(many, case):.0f}")
+
     sizes = [55_000, 550_000, 2_200_000]
     table("nnm+trimmed_mean by size, in ms, with f a tenth", ["cohort", *(f"d = {d:,}" for d in sizes)])
     for n in (10, 55, 200):

@@ -1,16 +1,19 @@
 """The compiled kernels beside the torch and NumPy path. test_defences.py checks both against formulas."""
 
 import shutil
+import threading
 from itertools import product
 
 import numpy as np
 import pytest
 import torch
 
-from steadfed import aggregate
+from steadfed import InputError, aggregate
 from steadfed_core import native
+from steadfed_core.defences import points
 from steadfed_core.native.sorting import trimming_network
 from steadfed_core.vectors import row_norms
+from steadfed_runtime.devices import limited_threads
 from support import formulas
 
 
@@ -54,6 +57,41 @@ def test_krum_chooses_rightly_under_a_large_offset_and_one_huge_coordinate():
         rows = np.random.default_rng(seed).normal(size=(11, 300)).astype(np.float32) + 100_000
         rows[0, 0] = 1e30
         np.testing.assert_array_equal(aggregate(rows, "krum", 2), formulas.RULES["krum"](rows.astype(np.float64), 2))
+
+
+def test_kernels_use_as_many_threads_as_torch_may_and_give_the_same_bits(compiled, monkeypatch):
+    rows, call, used, found = torch.randn(8, 2**19), native._call, [], []
+    monkeypatch.setattr(native, "usable_cores", lambda: 8)
+    for threads in (1, 2):
+        both = threading.Barrier(threads, timeout=30)  # of the four segments of a pass, that many run at once
+        used.append(set())
+
+        def meeting(*arguments, both=both):
+            used[-1].add(threading.current_thread())
+            both.wait()
+            call(*arguments)
+
+        monkeypatch.setattr(native, "_call", meeting)
+        with limited_threads(threads):
+            found.append(aggregate(rows, "trimmed_mean", 1, "nnm"))
+    assert (used[0], len(used[1])) == ({threading.current_thread()}, 2)
+    assert torch.equal(*found)
+
+
+@pytest.mark.parametrize("pre", [[], ["bucketing"], ["static_clip"], ["arc", "bucketing"], ["equalize"]], ids="+".join)
+@pytest.mark.parametrize("rule", ["mean", "median", "trimmed_mean", "mean_around_median"])
+def test_many_short_rows_need_no_square_matrix(monkeypatch, rule, pre):
+    rows = torch.randn(601, 5, generator=torch.Generator().manual_seed(0)) + 1
+    rows[0] = 1e30
+    with monkeypatch.context() as patch:
+        patch.setattr(points, "_MANY_POINTS", 10**6)
+        expected = aggregate(rows, rule, 50, pre, seed=0)
+    monkeypatch.setattr(np, "eye", lambda *_: pytest.fail("an identity was built"))
+    monkeypatch.setattr(points.Basis, "_gram", lambda *_: pytest.fail("a Gram matrix was built"))
+    torch.testing.assert_close(aggregate(rows, rule, 50, pre, seed=0), expected)
+    rows[7] = torch.nan
+    with pytest.raises(InputError, match="not finite: 7"):
+        aggregate(rows, rule, 50, pre)
 
 
 def test_distances(compiled):

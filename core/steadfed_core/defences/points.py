@@ -18,6 +18,7 @@ from steadfed_core.vectors import column_blocks
 Matrix = NDArray[np.float64]
 
 _WORTH_COMPARING = 2**17  # values; below this, a search for equal rows costs more than it saves
+_MANY_POINTS = 512
 
 
 class NotFiniteError(ValueError):
@@ -38,6 +39,9 @@ class Basis:
         if not native.handles(self.rows, self._start):
             return None
         return [*native.pointers(self.rows).tolist(), *([] if self._start is None else [self._start.data_ptr()])]
+
+    def with_rows(self, rows: Tensor) -> "Basis":
+        return Basis(rows.to(self.rows.dtype), self._start)
 
     def unit(self, index: int) -> Matrix:
         weights = np.zeros(self.count)
@@ -130,6 +134,14 @@ class PointSet:
 
     def __len__(self) -> int:
         return len(self.basis.rows if self._weights is None else self._weights)
+
+    @property
+    def is_tall(self) -> bool:
+        """Whether its weights would be large, and larger than its rows. A step that can then makes new rows."""
+        return not self.mixed and len(self) > max(_MANY_POINTS, self.basis.rows.shape[1])
+
+    def with_rows(self, rows: Tensor) -> "PointSet":
+        return PointSet(self.basis.with_rows(rows))
 
     def mean(self) -> Matrix:
         if self._weights is None:

@@ -1,6 +1,7 @@
 """The compiled passes over float32 rows on the CPU. Without a C compiler at install time, torch and NumPy do them.
 
-A pass is cut into segments by its size alone, so its result does not depend on the number of cores.
+A pass is cut into segments by its size alone, so its result does not depend on the number of threads, which is
+torch's.
 """
 
 import ctypes
@@ -38,9 +39,9 @@ def _library() -> ctypes.CDLL | None:
 
 
 @cache
-def _pool(_process: int) -> ThreadPoolExecutor:
+def _pool(_process: int, threads: int) -> ThreadPoolExecutor:
     """By process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(usable_cores(), "kernel")
+    return ThreadPoolExecutor(threads, "kernel")
 
 
 def handles(rows: Tensor, *vectors: Tensor | None) -> bool:
@@ -69,7 +70,9 @@ def _by_segment(n: int, d: int, work: Callable[[int, int], T]) -> list[T]:
     if count <= 1:
         return [work(0, d)]
     bounds = [d * index // count // 256 * 256 for index in range(count)] + [d]
-    return list(_pool(os.getpid()).map(work, bounds, bounds[1:]))
+    if (threads := min(torch.get_num_threads(), usable_cores())) == 1:
+        return list(map(work, bounds, bounds[1:]))
+    return list(_pool(os.getpid(), threads).map(work, bounds, bounds[1:]))
 
 
 def _scratch(doubles: int) -> Tensor:
