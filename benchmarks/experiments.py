@@ -37,6 +37,7 @@ def reference_file(name: str, data: Path) -> tuple[Path, dict[str, Any]]:
 def traffic(device: str, data: Path) -> None:
     file, paths = reference_file("writers-sparse", data)
     variants = {"uncompressed": {"compression": "none"}, "as it is": {}, "with bfloat16": {"wire_type": "bfloat16"}}
+    variants["with two bits"] = {"compression.bits": 2}
     header = ["", "MB up", "MB down", "× fewer", "accuracy", "first 60 rounds at 20 Mbit/s, s"]
     table("writers-sparse.yaml over gRPC, seed 0", header)
     totals = []

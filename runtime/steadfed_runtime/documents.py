@@ -240,6 +240,12 @@ def to_yaml(values: Mapping[str, Any]) -> str:
     )
 
 
+def locate(base: Path, path: Path) -> Path:
+    """A path that a file in `base` gives, perhaps written for Windows."""
+    found = base / path.expanduser()
+    return (found if found.exists() else base / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+
 def changed_keys(old: Any, new: Any, prefix: str = "") -> list[str]:
     """The dotted keys at which two sets of settings differ."""
     if isinstance(old, dict) and isinstance(new, dict):

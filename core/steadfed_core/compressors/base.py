@@ -76,6 +76,10 @@ class Compressor(Variant):
         """How many `common_coordinates` a round has. They must be the protocol's `mask`."""
         return None
 
+    def change_codec(self, count: int) -> Codec | None:
+        """With `common_count`: how a step at that many coordinates goes down. With None the new values do, exactly."""
+        return None
+
     @property
     def is_scattered(self) -> bool:
         """Whether each reply is zero outside coordinates of its own."""

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, final
+from typing import TYPE_CHECKING, Annotated, Literal, final
 
 from pydantic import Field
 
 from steadfed_core.compressors.base import Codec, Compressor, Payload
 from steadfed_core.compressors.dense import Dense
+from steadfed_core.compressors.few_bits import FewBits
 from steadfed_core.compressors.masks import mask
 from steadfed_core.deferred import Tensor, torch
-from steadfed_core.settings.base import SettingError
+from steadfed_core.settings.base import SettingError, added
 from steadfed_core.settings.defence import unfit_over_roster
 from steadfed_core.vectors import Buffer
 
@@ -20,17 +21,24 @@ if TYPE_CHECKING:
 
 @final
 class RandK(Compressor):
-    """Keeps `ratio` of the coordinates, and is unbiased. With `shared_mask` they are the same for a whole cohort."""
+    """Keeps `ratio` of the coordinates, and is unbiased. With `shared_mask` they are the same for a whole cohort.
+
+    With `bits` each kept value is rounded to that many; under a shared mask, so is the coordinator's step.
+    """
 
     kind: Literal["randk"] = "randk"
     ratio: float = Field(gt=0, le=1)
     shared_mask: bool = False
+    bits: Annotated[int, Field(ge=1, le=8)] | None = added(None)
 
     def kept(self, d: int) -> int:
         return max(1, round(self.ratio * d))
 
     def codec(self, d: int, mask_seed: int, *, half: bool) -> Codec:
-        return Sparse(d, self.kept(d), mask_seed, self.shared_mask, half)
+        return Sparse(d, self.kept(d), mask_seed, self.shared_mask, half, self.bits)
+
+    def change_codec(self, count: int) -> Codec | None:
+        return FewBits(count, self.bits) if self.bits and self.shared_mask else None
 
     def mask_label(self, client: str) -> str:
         return "" if self.shared_mask else client
@@ -68,11 +76,12 @@ class Sparse(Codec):
     mask_seed: int
     shared: bool
     half: bool = False
+    bits: int | None = None
 
     @property
-    def values(self) -> Dense:
+    def values(self) -> Codec:
         """The codec of the kept values."""
-        return Dense(self.k, self.half)
+        return Dense(self.k, self.half) if self.bits is None else FewBits(self.k, self.bits)
 
     @property
     def size(self) -> int:
@@ -80,7 +89,7 @@ class Sparse(Codec):
 
     @property
     def is_plain(self) -> bool:
-        return self.shared and not self.half
+        return self.shared and self.values.is_plain
 
     def mask(self, device: "torch.device") -> Tensor:
         return mask(self.mask_seed, self.d, self.k).to(device)
@@ -99,4 +108,4 @@ class Sparse(Codec):
         return self.mask(device) if self.shared else None
 
     def encode_as_decoded(self, values: Tensor, seed: int) -> Buffer:
-        return self.values.encode(values.float(), seed) if self.shared else self.encode(values, seed)
+        return self.values.encode_as_decoded(values, seed) if self.shared else self.encode(values, seed)

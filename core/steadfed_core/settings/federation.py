@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -84,6 +85,8 @@ class Training(Section):
     metrics: Metrics | None = added(None)
     final_fit: bool = added(False)
     privacy: Privacy | None = added(None)
+    start_from: Path | None = added(None)
+    patience: Count | None = added(None)
 
     @property
     def scored_round(self) -> int:
@@ -120,6 +123,7 @@ class Plan(Section, _Learning):
     fingerprint: str | None = None  # of a custom backbone
     test_rows_join_after: Count | None = added(None)  # that round, under `final_fit`
     privacy: Allowance | None = added(None)
+    validates: bool = added(False)  # under `patience`: sites hold some training rows out, and report their loss
 
     def with_scaling(self, scaling: Scaling | None) -> "Plan":
         return self.model_copy(update={"data": self.data.with_scaling(scaling)})
@@ -132,6 +136,14 @@ class Plan(Section, _Learning):
     def codec(self, d: int, kind: RoundKind, mask_seed: int) -> Codec:
         half = self.wire_type == "bfloat16"
         return Dense(d, half) if kind.is_full else self.compression.codec(d, mask_seed, half=half)
+
+    def change_codec(self, count: int, *, masked: bool) -> Codec | None:
+        """How a step goes down, if it is rounded. A method that looks back needs its full rounds exact."""
+        return None if self.method.looks_back and not masked else self.compression.change_codec(count)
+
+    @property
+    def rounds_changes(self) -> bool:
+        return self.compression.change_codec(1) is not None
 
 
 @dataclass(frozen=True)
@@ -213,4 +225,5 @@ class Federation(Training, _Learning):
             metrics=self.metrics,
             test_rows_join_after=self.scored_round if self.final_fit else None,
             privacy=self.privacy and self.privacy.allowance(self),
+            validates=self.patience is not None,
         )

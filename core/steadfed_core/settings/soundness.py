@@ -26,6 +26,7 @@ def check(federation: Federation) -> None:
         _check_stage(federation.full_stage(), roster, "defence.full_f", "cohort.full_size")
     federation.compression.check(federation)
     _check_scattered_replies(federation)
+    _check_patience(federation)
     if federation.privacy is not None:
         federation.privacy.check(federation.model, federation.method)
         federation.privacy.allowance(federation)
@@ -91,6 +92,20 @@ def _check_metrics(federation: Federation) -> None:
             )
         if metric.name in names[:index]:
             raise SettingError(f"metrics.{index}", f"metrics lists {metric.name} twice.\nRemove one.")
+
+
+def _check_patience(federation: Federation) -> None:
+    if federation.patience is not None and federation.final_fit:
+        raise SettingError(
+            "patience",
+            "patience decides when the run ends, but final_fit has to know that beforehand.\n"
+            "Set final_fit to false, or remove patience.",
+        )
+    if federation.patience is not None and federation.privacy is not None:
+        raise SettingError(
+            "patience",
+            "patience needs each site's validation loss, which a private site does not give out.\nRemove patience.",
+        )
 
 
 def _check_stage(stage: Stage, roster: int, f_key: str, size_key: str) -> None:

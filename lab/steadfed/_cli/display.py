@@ -129,6 +129,8 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
         console.print(_table_of(found))
     if federation.final_fit:
         console.print(f"Scored in round {federation.scored_round}, after which the test rows joined the training")
+    if "best_round" in summary:
+        console.print(f"Kept the model of round {summary['best_round']}, the best on the sites' validation rows")
     if metric.get("unreported"):
         console.print(f"No final score from: {listing(metric['unreported'])}")
     for caution in cautions(federation, summary):

@@ -44,7 +44,8 @@ def _train(setup: Setup, plan: Plan, lr: float, device: str) -> dict[str, float]
     head = old.model.head if isinstance(old.model.head, SharedHead) else SharedHead()
     changes = {
         "data": plan.data,
-        "evaluate_every": old.rounds,
+        "evaluate_every": old.evaluate_every if old.patience else old.rounds,
+        "start_from": None,
         "model": old.model.model_copy(update={"head": head, "safety_net": False}),
         "method": old.method.model_copy(update={"lr": lr}),
     }

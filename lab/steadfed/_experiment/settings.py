@@ -16,7 +16,7 @@ from steadfed_core.settings.notation import Notation
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Classes, Columns, Fraction, Power, TaskName
 from steadfed_core.settings.variant import plugins_of
-from steadfed_runtime.documents import Document
+from steadfed_runtime.documents import Document, locate
 from steadfed_runtime.plugins import search_in
 
 Clients = Annotated[int, Field(ge=1, le=100_000)]
@@ -142,11 +142,8 @@ def read_experiment(
         experiment = document.validate(Experiment, load_plugins=True)
     if not isinstance(data, Digits):
         paths = {"path": data.path, "test_path": data.test_path}
-        absolute = {key: _locate(base, path) for key, path in paths.items() if path is not None}
+        absolute = {key: locate(base, path) for key, path in paths.items() if path is not None}
         experiment = experiment.model_copy(update={"data": data.model_copy(update=absolute)})
+    if experiment.start_from is not None:
+        experiment = experiment.model_copy(update={"start_from": locate(base, experiment.start_from)})
     return experiment, document
-
-
-def _locate(base: Path, path: Path) -> Path:
-    found = base / path.expanduser()
-    return (found if found.exists() else base / Path(str(path).replace("\\", "/")).expanduser()).resolve()

@@ -14,7 +14,7 @@ from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.variant import blaming
 from steadfed_runtime import events
-from steadfed_runtime.documents import Document
+from steadfed_runtime.documents import Document, locate
 from steadfed_runtime.plugins import search_in, warn_if_hidden
 from steadfed_runtime.process import run_loop
 from steadfed_runtime.wire.options import KEEPALIVE_SECONDS, Address
@@ -31,7 +31,7 @@ def read_federation(path: Path, overrides: Mapping[str, Any]) -> Federation:
 
 
 def federation_in(document: Document, folder: Path) -> Federation:
-    """A coordinator's file. `folder` is where it lies, and is searched for its plug-ins."""
+    """A coordinator's file. Its plug-ins and relative paths are looked for in `folder`, where it lies."""
     with document.locating():
         if "byzantine" in document.values:
             raise SettingError(
@@ -50,6 +50,8 @@ def federation_in(document: Document, folder: Path) -> Federation:
             search_in(folder, Path())
             federation = document.validate(Federation, load_plugins=True)
         soundness.check(federation)
+    if federation.start_from is not None:
+        federation = federation.model_copy(update={"start_from": locate(folder, federation.start_from)})
     return fitted_to_plugins(federation, federation.plugins)
 
 

@@ -95,7 +95,8 @@ def _prepared(experiment: Experiment, setup: Setup, is_smaller: bool) -> Setup:
 
 def _for_seed(experiment: Experiment, seed: int) -> dict[str, Any]:
     """Only the last round is evaluated, unless the file asks for more."""
-    return experiment.plain() | {"seed": seed, "evaluate_every": experiment.evaluate_every or experiment.rounds}
+    every = experiment.evaluate_every or (None if experiment.patience else experiment.rounds)
+    return experiment.plain() | {"seed": seed, "evaluate_every": every}
 
 
 def _unique(named: list[tuple[str, Any]], flag: str) -> dict[str, Any]:

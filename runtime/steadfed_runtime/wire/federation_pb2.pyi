@@ -123,7 +123,7 @@ class Reply(_message.Message):
     def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., size: _Optional[int] = ..., score: _Optional[_Union[Score, _Mapping]] = ..., resend: _Optional[bool] = ..., spent: _Optional[bool] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("metric", "train_loss", "others", "constant", "spent")
+    __slots__ = ("metric", "train_loss", "others", "constant", "validation_loss", "spent")
     class OthersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -142,13 +142,15 @@ class Score(_message.Message):
     TRAIN_LOSS_FIELD_NUMBER: _ClassVar[int]
     OTHERS_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_LOSS_FIELD_NUMBER: _ClassVar[int]
     SPENT_FIELD_NUMBER: _ClassVar[int]
     metric: float
     train_loss: float
     others: _containers.ScalarMap[str, float]
     constant: _containers.ScalarMap[str, float]
+    validation_loss: float
     spent: Spent
-    def __init__(self, metric: _Optional[float] = ..., train_loss: _Optional[float] = ..., others: _Optional[_Mapping[str, float]] = ..., constant: _Optional[_Mapping[str, float]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ...) -> None: ...
+    def __init__(self, metric: _Optional[float] = ..., train_loss: _Optional[float] = ..., others: _Optional[_Mapping[str, float]] = ..., constant: _Optional[_Mapping[str, float]] = ..., validation_loss: _Optional[float] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ...) -> None: ...
 
 class Spent(_message.Message):
     __slots__ = ("epsilon", "noise_multiplier", "sample_rate", "steps")

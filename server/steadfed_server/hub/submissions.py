@@ -17,7 +17,7 @@ from steadfed_runtime.documents import Document
 from steadfed_runtime.plugins import search_in
 from steadfed_server.hub.folder import HubFolder
 from steadfed_server.store.resuming import refuse_changes
-from steadfed_server.store.run_folder import IDENTITY, RunFolder
+from steadfed_server.store.run_folder import IDENTITY, RunFolder, model_to_start_from
 
 
 class Submission(BaseModel):
@@ -65,6 +65,8 @@ def submit(folder: HubFolder, study: str, federation: Federation, wait: float, i
             except InputError as error:
                 cause = str(error).partition("\n")[0]
                 raise InputError(f"{cause}\nSubmit the changed study under another --name.") from None
+        else:
+            model_to_start_from(federation)  # so that whoever submits hears if it does not fit
         before = Submission.read(path) if path.exists() else None
         if before is None and run.exists() and not _has_trained(run):
             raise InputError(f"{run} already exists, and is never overwritten. Choose another --name.")

@@ -7,6 +7,7 @@ import logging
 import statistics
 import time
 from collections.abc import Callable, Collection, Generator, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -22,12 +23,13 @@ from steadfed_runtime import events
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
 from steadfed_runtime.wire.kinds import ROUND_KINDS, task_kind
-from steadfed_server.rounds import advance, cohorts, noisy, roster, scale
+from steadfed_server.rounds import advance, cohorts, noisy, patience, roster, scale
 from steadfed_server.rounds.downlink import Downlink
 from steadfed_server.rounds.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
 from steadfed_server.store import progress
 from steadfed_server.store.results import Record, byte_counts, median_claim, write_results
-from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder
+from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, START, RunFolder
+from steadfed_server.store.start import load_start
 
 _FAR = 3.0  # times the cohort's median distance from the aggregate
 
@@ -48,18 +50,27 @@ class Coordinator:
         contracts.try_out(federation.compression, shared.x, half=federation.wire_type == "bfloat16")
         self._know_scaling: set[str] = set()
         self._shapes = {name: view.shape for name, view in shared.named(shared.x).items()}
-        self.progress = progress.load(folder.state, folder.first_roster, device) or progress.Progress.initial(
-            advance.start(federation, shared.x), federation.names
-        )
-        masked = federation.compression.common_count(self.d) is not None
-        self._downlink = Downlink(self.progress.state, catch_up=masked, half=federation.wire_type == "bfloat16")
+        self.progress = progress.load(folder.state, folder.first_roster, device) or self._first_progress(shared)
+        self._downlink = Downlink(self.progress.state, self.plan, is_seeded=federation.start_from is None)
         if not self.finished:
             for log in (ROUNDS, EVALUATIONS):
                 folder.truncate(log, self.progress.log_sizes.get(log, 0))
 
+    def _first_progress(self, shared: SharedModel) -> progress.Progress:
+        federation, x, agreed = self.federation, shared.x, None
+        if federation.start_from is not None:
+            x, agreed = load_start(self._folder.path / START, shared, federation.data)
+        return replace(progress.Progress.initial(advance.start(federation, x), federation.names), scaling=agreed)
+
     @property
     def finished(self) -> bool:
-        return self.progress.round == self.federation.rounds
+        best = self.progress.best
+        return self.progress.round == self.federation.rounds or bool(
+            best and best.is_handed_out and self._is_out_of_patience(best)
+        )
+
+    def _is_out_of_patience(self, best: patience.Best) -> bool:
+        return self.federation.patience is not None and best.stale >= self.federation.patience
 
     def set_roster(self, names: Collection[str]) -> None:
         """From the next exchange on; any thread may call it. Raises SettingError if the defence would not hold."""
@@ -96,21 +107,23 @@ class Coordinator:
         """The transport completes each exchange before it asks for the next."""
         every = self.federation.evaluate_every or max(1, self.federation.rounds // 10)
         scored = self.federation.scored_round
-        for number in range(self.progress.round + 1, self.federation.rounds + 1):
-            began, traffic, evaluation = time.perf_counter(), Traffic(), None
+        while not self.finished:
+            number, began, traffic, evaluations = self.progress.round + 1, time.perf_counter(), Traffic(), []
+            if self.progress.best is not None:
+                self.progress.best = replace(self.progress.best, is_handed_out=False)
             try:
                 rejected = yield from self._agree_on_scaling(traffic)
                 record = yield from self._train(number, traffic)
                 record["rejected"] = rejected | record["rejected"]
                 if number in (scored, self.federation.rounds) or (number % every == 0 and number < scored):
-                    evaluation = yield from self._evaluate(number, traffic, record)
+                    evaluations = yield from self._evaluate(number, traffic, record)
             except DivergedError as error:
                 raise DivergedError(
                     f"the run diverged in round {number}: {error}.\nLower method.lr, standardize the data, or, "
                     "if some clients may be attacking, set method.clip and a robust defence."
                 ) from None
             record |= {**byte_counts(traffic), "seconds": time.perf_counter() - began, "time": time.time()}
-            self._commit(record, evaluation, traffic)
+            self._commit(record, evaluations, traffic)
 
     def _agree_on_scaling(self, traffic: Traffic) -> Generator[Exchange, None, dict[str, Reason]]:
         """Once, before the first round. Returns who was rejected."""
@@ -175,10 +188,10 @@ class Coordinator:
         defence = federation.aggregating_stage(kind).defence(generator(self._secret, "buckets", number))
         replies = Replies(kind, vectors, len(names), mask, federation.compression, defence)
         step = advance.advance(federation, state, replies, names, number, self._secret)
-        self.progress.state = step.state
+        rounding = derive_seed(self._secret, "rounding", number)
+        self.progress.state = self._downlink.advance(step.state, seed, step.changed, rounding)
         self._note_barred(step.barred, number)
         self.progress.last_accepted |= dict.fromkeys(names, number)
-        self._downlink.advance(step.state, seed, step.changed)
         clipped = [name for name, was in zip(names, step.clipped, strict=True) if was]
         limit = _FAR * statistics.median_low(step.distances)
         far = [name for name, distance in zip(names, step.distances, strict=True) if distance > limit > 0]
@@ -196,9 +209,28 @@ class Coordinator:
                 clients=new,
             )
 
-    def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, Record]:
-        kind = pb.FINAL if number == self.federation.rounds else pb.EVALUATE
+    def _evaluate(self, number: int, traffic: Traffic, record: Record) -> Generator[Exchange, None, list[Record]]:
+        """The round's evaluation. If it ends a run with `patience`, that of the best model follows."""
+        is_last = number == self.federation.rounds
+        if self.federation.patience is None:
+            return [(yield from self._scores(number, pb.FINAL if is_last else pb.EVALUATE, traffic, record))]
+        evaluation = yield from self._scores(number, pb.EVALUATE, traffic, record)
+        latest = patience.Best(number, self.progress.state.x, evaluation.get("validation_loss", {}))
+        best = patience.after_evaluation(self.progress.best, latest, scale.promised_liars(self.federation))
+        self.progress.best = best
+        if not (is_last or self._is_out_of_patience(best)):
+            return [evaluation]
+        why = f"{best.stale} evaluations have shown no gain" if best.stale else "it is the best"
+        message = f"round {number}: ending with the model of round {best.round}, as {why}"
+        events.emit("patience", message, round=number, best_round=best.round)
+        self._downlink.end_with(best.x)
+        final = yield from self._scores(number, pb.FINAL, traffic, record)
+        self.progress.best = replace(best, is_handed_out=True)
+        return [evaluation, final | {"round": best.round, "kept": True}]
 
+    def _scores(
+        self, number: int, kind: pb.Kind, traffic: Traffic, record: Record
+    ) -> Generator[Exchange, None, Record]:
         def make() -> Scores:
             federation, tasks = self.federation, self._task_maker(number, kind, {})
             scores = Scores if self.plan.privacy is None else partial(noisy.NoisyScores, self.plan)
@@ -244,14 +276,14 @@ class Coordinator:
         if 2 * len(broken) > len(self.progress.members):
             raise DivergedError("most clients report numbers that are not finite")
 
-    def _commit(self, record: Record, evaluation: Record | None, traffic: Traffic) -> None:
-        done = self.progress
+    def _commit(self, record: Record, evaluations: list[Record], traffic: Traffic) -> None:
+        done, evaluation = self.progress, next(iter(evaluations), None)
         done.round = record["round"]
         done.failed_rounds += record["failed"]
         done.seconds += record["seconds"]
         done.count(traffic)
-        for log, entry in ((ROUNDS, record), (EVALUATIONS, evaluation)):
-            if entry is not None:
+        for log, entries in ((ROUNDS, [record]), (EVALUATIONS, evaluations)):
+            for entry in entries:
                 done.log_sizes[log] = self._folder.append(log, entry, durable=self._durable)
         if self._resumable:
             progress.save(self._folder.state, done, durable=self._durable)

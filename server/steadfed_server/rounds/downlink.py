@@ -3,12 +3,15 @@
 import zlib
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 from torch import Tensor
 
 from steadfed_core.methods.values import State
-from steadfed_core.vectors import to_bytes
+from steadfed_core.settings.federation import Plan
+from steadfed_core.vectors import descend, to_bytes
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Buffer
 
@@ -17,16 +20,19 @@ _SEED_BYTES = 8
 
 
 class Downlink:
-    """Changes are short only under a shared mask; `catch_up` says whether there is one.
+    """Changes are short only under a shared mask. `is_seeded` says that the first weights follow from the seed.
 
-    With `half`, clients see x rounded to bfloat16, until the final download. A method that looks back never does:
-    the rounding would drown the difference between two points.
+    Under bfloat16, clients see x rounded to bfloat16, until the final download. A method that looks back never does:
+    the rounding would drown the difference between two points. Nor does one whose changes are rounded.
     """
 
-    def __init__(self, state: State, *, catch_up: bool, half: bool) -> None:
-        self._catch_up, self._half = catch_up, half and len(state.published) == 1
+    def __init__(self, state: State, plan: Plan, *, is_seeded: bool) -> None:
+        self._plan, self._catch_up = plan, plan.compression.common_count(len(state.x)) is not None
+        self._half = plan.wire_type == "bfloat16" and len(state.published) == 1 and not plan.rounds_changes
+        self._known = 0 if is_seeded and plan.rounds_changes else -_MAX_CHANGES - 1  # the version that a newcomer has
         self._changes: deque[tuple[int, Buffer]] = deque()
         self._held: dict[str, int] = {}
+        self._final: Buffer | None = None
         self._show(state)
 
     def _show(self, state: State) -> None:
@@ -45,18 +51,39 @@ class Downlink:
                 self._serialised[id(vector)] = to_bytes(vector, half=self._half)
         return [self._serialised[id(vector)] for vector in vectors]
 
-    def advance(self, state: State, mask_seed: int, mask: Tensor | None) -> None:
-        """After a step that changed the last published vector only at `mask`; or with None, anywhere."""
-        self._show(state)
+    def advance(self, state: State, mask_seed: int, mask: Tensor | None, rounding_seed: int) -> State:
+        """After a step that changed the last published vector only at `mask`; or with None, anywhere.
+
+        Returns the state to go on from. If the change is rounded, the coordinator takes the same step as its clients.
+        """
         if not self._catch_up:
-            return
-        changed = state.published[-1]
-        seed, values = (0, changed) if mask is None else (mask_seed, changed[mask])
-        self._changes.append((seed, to_bytes(values, half=self._half)))
+            self._show(state)
+            return state
+        where = slice(None) if mask is None else mask
+        values = state.published[-1][where]
+        if (codec := self._plan.change_codec(len(values), masked=mask is not None)) is None:
+            change: Buffer = to_bytes(values, half=self._half)
+        else:
+            vector = self._state.published[-1].clone()
+            change = codec.encode(values - vector[where], rounding_seed)
+            vector[where] += codec.decode(np.frombuffer(change, np.uint8), vector.device)
+            state = self._publishing(state, vector)
+        self._show(state)
+        self._changes.append((0 if mask is None else mask_seed, change))
         excess = sum(_SEED_BYTES + len(values) for _, values in self._changes)
         excess -= sum(map(len, self._vectors(pb.DIFFERENCE)))
         while self._changes and (excess >= 0 or len(self._changes) > _MAX_CHANGES):
             excess -= _SEED_BYTES + len(self._changes.popleft()[1])
+        return state
+
+    def _publishing(self, state: State, vector: Tensor) -> State:
+        if len(state.published) == 1:
+            return replace(state, x=vector)
+        return replace(state, x=descend(state.published[0], vector, self._plan.method.lr), g=vector)
+
+    def end_with(self, x: Tensor) -> None:
+        """The final download is this, in place of the present model."""
+        self._final = to_bytes(x)
 
     def confirm(self, name: str) -> None:
         """The client has answered a task for the present model."""
@@ -64,10 +91,11 @@ class Downlink:
             self._held[name] = self._state.steps
 
     def model_for(self, name: str, kind: pb.Kind, *, whole: bool) -> tuple[pb.Model, Sequence[Buffer]]:
-        if self._half and kind == pb.FINAL:
-            return pb.Model(version=self._state.steps, vectors=1), [to_bytes(self._state.x)]
+        if kind == pb.FINAL and (self._half or self._final is not None):
+            final = to_bytes(self._state.x) if self._final is None else self._final
+            return pb.Model(version=self._state.steps, vectors=1), [final]
         model = pb.Model(version=self._state.steps, checksum=self._checksum, half=self._half)
-        missed = self._state.steps - self._held.get(name, -len(self._changes) - 1)
+        missed = self._state.steps - self._held.get(name, self._known)
         if whole or missed > len(self._changes):
             vectors = self._vectors(kind)
             model.vectors = len(vectors)

@@ -193,15 +193,20 @@ class Scores(Exchange):
         super().__init__(round_number, kind, roster, quorum, make_task)
         self._headline, self._bounds = metrics[0].name, {metric.name: metric.bounds for metric in metrics}
         self._scores: dict[str, tuple[dict[str, float], dict[str, float], float]] = {}
+        self.validation_losses: dict[str, float] = {}
 
     def finish(self, name: str, head: pb.Reply) -> None:
         score = head.score
         found = dict(score.others) | ({self._headline: score.metric} if score.HasField("metric") else {})
         claims = [*found.items(), *score.constant.items()]
-        if not all(map(math.isfinite, [score.train_loss, *(value for _, value in claims)])):
+        losses = [score.train_loss, score.validation_loss]
+        is_possible = all(0 <= loss <= ABSURD_SCORE for loss in losses) and all(starmap(self._fits, claims))
+        if not all(map(math.isfinite, [*losses, *(value for _, value in claims)])):
             self.settle(name, Reason.NOT_FINITE)
-        elif head.HasField("score") and 0 <= score.train_loss <= ABSURD_SCORE and all(starmap(self._fits, claims)):
+        elif head.HasField("score") and is_possible:
             self._scores[name] = found, dict(score.constant), score.train_loss
+            if score.HasField("validation_loss"):
+                self.validation_losses[name] = score.validation_loss
             self.settle(name, None)
         else:
             self.settle(name, Reason.BAD_SCORE)
@@ -222,6 +227,7 @@ class Scores(Exchange):
             "train_loss": {name: loss for name, (_, _, loss) in scores.items()},
             "metrics": metrics,
             "constant": by_metric({name: constant for name, (_, constant, _) in scores.items()}),
+            **({"validation_loss": dict(sorted(self.validation_losses.items()))} if self.validation_losses else {}),
         }
 
 

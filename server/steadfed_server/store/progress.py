@@ -12,6 +12,7 @@ from steadfed_core.methods.values import State
 from steadfed_core.scaling import Summary
 from steadfed_runtime import events, storage
 from steadfed_server.rounds.exchange import Traffic
+from steadfed_server.rounds.patience import Best
 
 _FORMAT = 3
 _STATE = "state."  # before the names of a method's own tensors
@@ -31,6 +32,7 @@ class Progress:
     log_sizes: dict[str, int] = field(default_factory=dict)
     members: list[str] = field(default_factory=list)  # the roster in force. `last_accepted` also has former members
     barred_since: dict[str, int] = field(default_factory=dict)  # the round, for those whom the reputation bars now
+    best: Best | None = None  # under `patience`
 
     @classmethod
     def initial(cls, state: State, names: list[str]) -> "Progress":
@@ -55,6 +57,8 @@ def add_traffic(total: Traffic, more: Traffic) -> None:
 def save(folder: Path, progress: Progress, *, durable: bool) -> None:
     state = progress.state
     tensors = {"x": state.x, "g": state.g} | {_STATE + name: tensor for name, tensor in state.tensors.items()}
+    if progress.best is not None:
+        tensors["best"] = progress.best.x
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
     arrays["last_accepted"] = np.array(list(progress.last_accepted.values()), dtype=np.int64)
     arrays["traffic"] = np.array([progress.traffic[name] for name in progress.last_accepted], dtype=np.int64)
@@ -73,6 +77,8 @@ def save(folder: Path, progress: Progress, *, durable: bool) -> None:
         "steps": state.steps,
         "numbers": dict(state.numbers),
     }
+    if progress.best is not None:
+        facts["best"] = {key: value for key, value in vars(progress.best).items() if key != "x"}
     storage.write_tensors(storage.checkpoint_path(folder, progress.round), arrays, facts, durable=durable)
     with storage.writing(folder):
         for old in storage.checkpoint_rounds(folder)[:-_KEPT]:
@@ -113,6 +119,7 @@ def load(folder: Path, names: list[str], device: torch.device) -> Progress | Non
             facts["log_sizes"],
             facts["members"],
             facts["barred_since"],
+            Best(x=torch.tensor(arrays["best"], device=device), **facts["best"]) if "best" in facts else None,
         )
     if damage:
         raise InputError(f"{' '.join(damage)} Restore a checkpoint from a backup, or start a new run.")

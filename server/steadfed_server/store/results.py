@@ -14,7 +14,7 @@ from steadfed_core.vectors import to_bytes
 from steadfed_runtime import storage
 from steadfed_server.rounds.exchange import Traffic
 from steadfed_server.store.progress import Progress, add_traffic
-from steadfed_server.store.run_folder import ROUNDS, SUMMARY, RunFolder, claims_by_metric, final_claims
+from steadfed_server.store.run_folder import MODEL, ROUNDS, SUMMARY, RunFolder, claims_by_metric, final_claims
 
 Record = dict[str, Any]
 
@@ -52,14 +52,15 @@ def write_results(
         last = folder.last(ROUNDS)
         add_traffic(last["bytes_by_client"], farewell)
         folder.replace_last(ROUNDS, last | byte_counts(last["bytes_by_client"]))
-    x = done.state.x.cpu()
+    x = (done.best or done.state).x.cpu()
     pieces = x.split([shape.numel() for shape in shapes.values()])
     weights = {name: piece.view(shape).numpy() for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
     plan = plan if done.scaling is None else plan.with_scaling(scaling.as_scaling(done.scaling))
-    storage.write_tensors(folder.path / "model.safetensors", weights, {"plan": plan.plain()})
+    storage.write_tensors(folder.path / MODEL, weights, {"plan": plan.plain()})
     claims, counts = final_claims(folder.path, folder.federation), byte_counts(done.traffic)
     summary = {
         "rounds": done.round,
+        **({"best_round": done.best.round} if done.best else {}),
         "failed_rounds": done.failed_rounds,
         "seconds": done.seconds,
         "weights_sha256": hashlib.sha256(to_bytes(x)).hexdigest(),

@@ -1,4 +1,4 @@
-"""The coordinator's files in a run's folder. Nothing here imports torch."""
+"""The coordinator's files in a run's folder. Only `start_from` makes it import torch."""
 
 import contextlib
 import json
@@ -19,7 +19,9 @@ from steadfed_server.store.resuming import refuse_changes
 ROUNDS = "rounds.jsonl"
 EVALUATIONS = "evaluations.jsonl"
 SUMMARY = "summary.json"  # a run that has one is finished
+MODEL = "model.safetensors"
 IDENTITY = Path("coordinator", "run.json")
+START = Path("coordinator", "start.safetensors")  # a copy of the model that `start_from` names
 
 
 def claim(path: Path, *, resumable: bool = True) -> None:
@@ -44,7 +46,7 @@ def clear_a_failed_start(path: Path, also: Collection[Path] = ()) -> bool:
     state = path / IDENTITY.parent
     with contextlib.suppress(OSError):
         files = [file for file in chain(state.iterdir(), path.iterdir()) if file != state]
-        if all(file.suffix == ".partial" or file.relative_to(path) in also for file in files):
+        if all(file.suffix == ".partial" or file.relative_to(path) in (START, *also) for file in files):
             for file in files:
                 file.unlink()
             state.rmdir()
@@ -61,6 +63,21 @@ def reopen(path: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     if any(old.get(key) != new.get(key) for key in ("rounds", "patience")):
         with storage.writing(path / SUMMARY):
             (path / SUMMARY).unlink(missing_ok=True)
+
+
+def model_to_start_from(federation: Federation) -> bytes | None:
+    """The content of that run's model file. Raises InputError if it does not fit."""
+    if (folder := federation.start_from) is None:
+        return None
+    if not (RunFolder.exists(folder) and (folder / SUMMARY).is_file() and (folder / MODEL).is_file()):
+        raise InputError(
+            f"start_from: {folder} is not a finished run's folder: it lacks {IDENTITY}, {SUMMARY} or {MODEL}.\n"
+            "Name the --out of `steadfed run` or `steadfed server`; if that run was interrupted, resume it first."
+        )
+    from steadfed_server.store.start import check_start  # it imports torch
+
+    check_start(folder / MODEL, federation)
+    return (folder / MODEL).read_bytes()
 
 
 class RunFolder:
@@ -92,10 +109,13 @@ class RunFolder:
 
     @staticmethod
     def create(path: Path, federation: Federation, secret: bytes | None = None) -> None:
+        start = model_to_start_from(federation)
         clear_a_failed_start(path)
         claim(path)
         with storage.writing(path):
             (path / IDENTITY.parent).mkdir()
+        if start is not None:
+            storage.write_file(path / START, start)
         identity = {"secret": (secret or secrets.token_bytes(32)).hex(), "settings": federation.plain()}
         storage.write_json(path / IDENTITY, identity, private=True)
 

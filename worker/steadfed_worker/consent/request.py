@@ -126,6 +126,8 @@ def _sent(offer: Offer) -> Iterator[str]:
         f"at evaluations: the model's loss; and on {held}, its {_some(metric.name for metric in plan.measured)} "
         f"and those of a constant answer, which show {'the spread' if data.classes is None else 'the class shares'}"
     )
+    if plan.validates:
+        yield "at evaluations: the model's error on some training rows that are kept out of the updates"
     if plan.test_rows_join_after is not None:
         yield f"after round {plan.test_rows_join_after}, updates are computed from the held-out rows too"
 

@@ -12,6 +12,7 @@ from steadfed_core.errors import InputError
 from steadfed_core.metrics.base import ABSURD_SCORE
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.alone.net import Net, estimates_of, held_out
+from steadfed_worker.alone.training import exact_estimates
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.diagnostics.compute import diagnose
 from steadfed_worker.diagnostics.judging import judge
@@ -35,10 +36,11 @@ class _Outcome:
     kept: SiteModel
     net: Net
     train_loss: float
+    validation_loss: float | None = None
 
 
 class Evaluation:
-    """`rows` are those left for the federation to train and test on. Under the safety net, some are held out."""
+    """`rows` are those left for the federation to train and test on. The safety net and `patience` hold some out."""
 
     def __init__(self, folder: SiteFolder, resources: SharedResources, rows: Split, *, insists: bool) -> None:
         self._folder, self._resources, self._plan = folder, resources, resources.plan
@@ -48,13 +50,14 @@ class Evaluation:
                 f"the coordinator's test_fraction, {self._plan.data.test_fraction:g}, would starve training alone. "
                 f"Ask for at most {_MOST_TESTED}, or leave out --safety-net."
             )
-        if insists or self._plan.model.safety_net:
+        self._has_net = insists or self._plan.model.safety_net
+        if self._has_net or self._plan.validates:
             train, judges = rows[0], held_out(rows[0], self._plan)
             judges[0] &= not judges.all()
             self.rows, self._held_out = (train.take(~judges), rows[1]), train.take(judges)
-            if folder.is_kept and not folder.has_verdict:  # from now on it has a model, whatever becomes of the run
-                folder.save_alone(self._net.alone)
-                self._save_verdict(self._net.alone, None, None)
+        if self._has_net and folder.is_kept and not folder.has_verdict:  # it has a model, whatever becomes of the run
+            folder.save_alone(self._net.alone)
+            self._save_verdict(self._net.alone, None, None)
 
     def _net_on(self, *parts: Rows) -> Net:
         """The held-out rows come last."""
@@ -77,7 +80,7 @@ class Evaluation:
     def score(self, task: pb.Task, objective: Objective, following: Objective, fit: Fit) -> pb.Score:
         """`following` is the next round's objective: in a run of one round, test rows join only then."""
         outcome, after = self._outcome(objective, fit), self._plan.test_rows_join_after
-        score = pb.Score(train_loss=outcome.train_loss)
+        score = pb.Score(train_loss=outcome.train_loss, validation_loss=outcome.validation_loss)
         if len(objective.test):
             test, metrics = self.rows[1], self._plan.measured
             tested = outcome.kept.problem.predictions(outcome.kept.scores(test.x, objective.test.x), test.y)
@@ -101,15 +104,25 @@ class Evaluation:
         federated = model(fitted := fit(objective))
         if self._held_out is None:
             return _Outcome(federated, federated, net, fitted.train_loss)
-        judges = slice(len(net.rows) - len(self._held_out), None)
-        weight = net.weigh(estimates_of(federated, self._held_out), judges)
+        unseen = estimates_of(federated, self._held_out)
+        validation_loss = self._validation_loss(unseen, self._held_out)
+        weight = net.weigh(unseen, slice(len(net.rows) - len(self._held_out), None)) if self._has_net else 1.0
         held = Examples.of(self._held_out, objective.problem, objective.shared.device)
         train = Examples(torch.cat([objective.train.x, held.x]), torch.cat([objective.train.y, held.y]))
         federated = model(fitted := fit(replace(objective, train=train)))
+        if not self._has_net:
+            return _Outcome(federated, federated, net, fitted.train_loss, validation_loss)
         # The coordinator would reject the kept model's scores along with a loss that is not finite.
         is_sane = fitted.train_loss < ABSURD_SCORE
         kept = net.blended(federated, min(weight, net.ceiling(federated)) if is_sane else 0.0)
-        return _Outcome(federated, kept, net, fitted.train_loss if is_sane else ABSURD_SCORE)
+        return _Outcome(federated, kept, net, fitted.train_loss if is_sane else ABSURD_SCORE, validation_loss)
+
+    def _validation_loss(self, estimates: torch.Tensor, rows: Rows) -> float | None:
+        if not self._plan.validates or len(rows) < self._folder.min_rows:
+            return None
+        exact = exact_estimates(rows.y, self._plan.data)
+        loss = float((estimates.cpu().reshape(exact.shape) - exact).square().sum(dim=1).mean())
+        return loss if loss < ABSURD_SCORE else ABSURD_SCORE
 
     def _save_verdict(self, kept: SiteModel, federated: SiteModel | None, round_number: int | None) -> None:
         labels, test = self._net.rows.y, self.rows[1]

@@ -2,10 +2,13 @@
 
 import zlib
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from steadfed_core.compressors.dense import Dense
 from steadfed_core.compressors.masks import mask
 from steadfed_core.errors import ProtocolError
 from steadfed_core.methods.values import Point
@@ -31,22 +34,41 @@ class Latest:
 
     copy: _Copy | None = None
 
+    @classmethod
+    def at_first(cls, plan: Plan, x: Tensor) -> "Latest":
+        """Where every byte counts, the weights that the seed gave stand in for the first download."""
+        if not plan.rounds_changes:
+            return cls()
+        vectors = list(plan.method.start(x.detach().clone()).published)
+        return cls(_Copy(0, vectors, _point(vectors, plan.method.lr), _checksum(vectors, half=False)))
+
+
+def _point(vectors: list[Tensor], lr: float) -> Point:
+    return Point(descend(vectors[0], vectors[1], lr), *vectors) if len(vectors) == 2 else Point(vectors[0])
+
+
+def _checksum(vectors: list[Tensor], *, half: bool) -> int:
+    checksum = 0
+    for vector in vectors:
+        checksum = zlib.crc32(to_bytes(vector, half=half), checksum)
+    return checksum
+
 
 class Replica:
     """It keeps the vectors between tasks only under a shared mask, where changes are short."""
 
     def __init__(self, plan: Plan, d: int, device: torch.device, latest: Latest | None = None) -> None:
-        self._d, self._device, self._lr = d, device, plan.method.lr
+        self._plan, self._d, self._device, self._lr = plan, d, device, plan.method.lr
         self._k = plan.compression.common_count(d)
         self._latest = latest or Latest()
         self._own: _Copy | None = None
 
     def update(self, task: Task) -> Point | None:
         """None if the task's changes do not lead from this copy to the coordinator's model."""
-        count, rest = divmod(sum(map(len, task.payload)), 2 if task.head.model.half else 4)
-        if rest:
+        size, width = sum(map(len, task.payload)), 2 if task.head.model.half else 4
+        if size % width and not self._plan.rounds_changes:
             raise ProtocolError("a task's payload is not made of whole values")
-        copy = self._whole(task, count) if task.head.model.vectors else self._catch_up(task, count)
+        copy = self._whole(task, size, width) if task.head.model.vectors else self._catch_up(task, size, width)
         if self._k is not None:
             self._own = self._latest.copy = copy
         if copy is None:
@@ -55,39 +77,39 @@ class Replica:
             raise ProtocolError("a difference needs two vectors")
         return copy.point
 
-    def _whole(self, task: Task, count: int) -> _Copy:
+    def _whole(self, task: Task, size: int, width: int) -> _Copy:
         model = task.head.model
-        if model.vectors > 2 or count != model.vectors * self._d:
+        if model.vectors > 2 or size != model.vectors * self._d * width:
             raise ProtocolError("a task's model has the wrong length")
         values = from_bytes(task.payload, self._device, half=model.half)
         vectors = [values] if model.vectors == 1 else [part.clone() for part in values.split(self._d)]
-        return _Copy(model.version, vectors, self._point(vectors), None)
+        return _Copy(model.version, vectors, _point(vectors, self._lr), None)
 
-    def _point(self, vectors: list[Tensor]) -> Point:
-        return Point(descend(vectors[0], vectors[1], self._lr), *vectors) if len(vectors) == 2 else Point(vectors[0])
-
-    def _catch_up(self, task: Task, count: int) -> _Copy | None:
+    def _catch_up(self, task: Task, size: int, width: int) -> _Copy | None:
         model = task.head.model
         reach = range(model.version - len(model.changes), model.version + 1)
         starts = [copy for copy in (self._latest.copy, self._own) if copy is not None and copy.version in reach]
         if self._k is None or not starts:
             return None
-        sizes = [self._k if seed else self._d for seed in model.changes]
-        if sum(sizes) != count:
+        counts = {True: self._k, False: self._d}  # by whether a change has a mask
+        codecs = {masked: self._plan.change_codec(count, masked=masked) for masked, count in counts.items()}
+        sizes = {masked: codec.size if codec else width * counts[masked] for masked, codec in codecs.items()}
+        ends = [0, *accumulate(sizes[bool(seed)] for seed in model.changes)]
+        if ends[-1] != size:
             raise ProtocolError("a task's changes have the wrong length")
         start = max(starts, key=lambda copy: copy.version)
         if (start.version, start.checksum) == (model.version, model.checksum):
             return start
         vectors, applied = [*start.vectors[:-1], start.vectors[-1].clone()], start.version - reach.start
-        pieces = from_bytes(task.payload, self._device, half=model.half).split(sizes) if sizes else ()
-        for seed, new in zip(model.changes[applied:], pieces[applied:], strict=True):
+        payload = np.frombuffer(bytearray().join(task.payload), np.uint8)
+        for seed, (first, end) in zip(model.changes[applied:], pairwise(ends[applied:]), strict=True):
             if len(vectors) == 2:
                 vectors[0] = descend(vectors[0], vectors[1], self._lr)
-            if seed:
-                vectors[-1].index_copy_(0, mask(seed, self._d, self._k).to(self._device), new)
+            where = mask(seed, self._d, self._k).to(self._device) if seed else slice(None)
+            if (codec := codecs[bool(seed)]) is None:
+                vectors[-1][where] = Dense(counts[bool(seed)], model.half).decode(payload[first:end], self._device)
             else:
-                vectors[-1].copy_(new)
-        checksum = 0
-        for vector in vectors:
-            checksum = zlib.crc32(to_bytes(vector, half=model.half), checksum)
-        return _Copy(model.version, vectors, self._point(vectors), checksum) if checksum == model.checksum else None
+                vectors[-1][where] += codec.decode(payload[first:end], self._device)
+        if (checksum := _checksum(vectors, half=model.half)) != model.checksum:
+            return None
+        return _Copy(model.version, vectors, _point(vectors, self._lr), checksum)

@@ -69,7 +69,7 @@ class SharedResources:
     def __init__(self, plan: Plan, device: torch.device, code: OwnCode = _NO_CODE) -> None:
         self.plan, self.device = with_own_backbone(with_plugins(plan, code.plugins), code.backbone), device
         self.shared = build_shared_model(self.plan, device)
-        self.latest = Latest()
+        self.latest = Latest.at_first(self.plan, self.shared.x)
         self.untrained = cache(partial(untrained_backbone, self.plan, self.shared))
         self._read: dict[Path, Split] = {}
         self._examples: dict[int, tuple[Split, Schema, tuple[Examples, Examples]]] = {}

@@ -11,6 +11,7 @@ from steadfed_core.randomness import generator
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events, storage
+from steadfed_worker.consent.desk import Desk
 from steadfed_worker.data.loading import split
 from steadfed_worker.data.rows import Rows, held_count, hold_out
 from steadfed_worker.data.splitting import lowest, marks_of
@@ -47,6 +48,11 @@ class SiteFolder:
         self._splits_by_content = "split" in stored  # an older folder drew its split from its secret
         self._on_disk = set(storage.checkpoint_rounds(path))
         self._in_memory: dict[int, Memory] = {}
+
+    @property
+    def min_rows(self) -> int:
+        """The fewest rows that the site's policy lets a reply describe."""
+        return 1 if self._site.consent is None else Desk(self._site.consent.desk).policy.min_rows
 
     def split(self, rows: Rows, schema: Schema) -> tuple[Rows, Rows]:
         """Training and test rows. They follow from the rows alone, so a site that loses this folder finds the same."""
