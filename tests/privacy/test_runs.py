@@ -67,6 +67,12 @@ def test_sampled_clipped_compressed_and_screened_it_resumes_for_nothing(tmp_path
     assert min(each["epsilon"] for each in whole["privacy"]["per_client"].values()) < 7.8
 
 
+@pytest.mark.parametrize("attack", ["label_flip", "optimised_backdoor"])
+def test_an_attacker_with_rows_of_its_own_can_take_part(tmp_path, attack):
+    attackers = [{"clients": 1, "knowledge": "all", "attack": attack}]
+    assert run_small(tmp_path / "run", PRIVATE | {"rounds": 2, "byzantine": attackers}).summary["failed_rounds"] == 0
+
+
 def test_a_run_ends_with_a_model_when_its_sites_run_out(tmp_path, monkeypatch):
     monkeypatch.setattr(privacy, "_most_rounds", lambda _federation: 3)
     summary = run_small(tmp_path / "run", PRIVATE).summary

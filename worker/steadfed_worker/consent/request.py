@@ -113,6 +113,8 @@ def _model(plan: Plan) -> Iterator[str]:
 
 def _sent(offer: Offer) -> Iterator[str]:
     plan, data = offer.plan, offer.plan.data
+    if plan.privacy is not None:
+        yield "once: how many rows train. Like all that follows, it has noise"
     if data.awaits_scaling:
         what = "each input" + " and of the target" * (data.classes is None)
         yield f"once: the mean and spread of {what}; for a level, that is its share of the rows"

@@ -46,7 +46,9 @@ class OptimisedBackdoor(Triggered, Forgery):
         batch = rows.batch(_ROWS, np.random.default_rng(now.update.seed)).x
         goal = _typical(shared.features, rows, target)
         self._improve(trigger, shared.features, batch, goal)
-        push = now.masked(shared.gradient(self._miss(trigger, shared.features, batch, goal)))
+        if not (miss := self._miss(trigger, shared.features, batch, goal)).requires_grad:  # a backbone with no weights
+            return now.own
+        push = now.masked(shared.gradient(miss))
         return now.own + self.boost * norm(now.own - now.origin) * unit(push)
 
     def final_trigger(self, schema: Schema, features: Backbone, rows: "Examples") -> Tensor:
