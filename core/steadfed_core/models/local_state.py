@@ -86,7 +86,7 @@ class LocalState(Buffers):
             with torch.random.fork_rng(devices=[self._device] * on_gpu):
                 torch.default_generator.manual_seed(noise)
                 if on_gpu:
-                    torch.cuda.manual_seed(noise)
+                    torch.cuda.default_generators[self._device.index].manual_seed(noise)
                 yield
         finally:
             self._module.eval()

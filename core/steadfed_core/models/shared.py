@@ -27,6 +27,7 @@ class SharedModel:
 
     def __init__(self, model: Model, data: Schema, seed: int, device: torch.device) -> None:
         self.device = device
+        self._trains_in_bfloat16, self._autocast = model.precision == "bfloat16" and model.has_trained_backbone, False
         self.outputs = problem_of(data, model).outputs
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -83,6 +84,13 @@ class SharedModel:
             self.local.load({name.removeprefix("backbone."): tensors[name] for name in own})
 
     def features(self, inputs: Tensor) -> Tensor:
+        """In float32, whatever the precision in which the backbone computed them."""
+        if not self._autocast:
+            return self._features(inputs)
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
+            return self._features(inputs).float()
+
+    def _features(self, inputs: Tensor) -> Tensor:
         if self.plugin is None:
             return cast(Tensor, self.backbone(inputs.float()))
         with self.plugin.blamed():
@@ -90,9 +98,13 @@ class SharedModel:
 
     @contextlib.contextmanager
     def training(self, noise: int, rows: int) -> Iterator[None]:
-        """Outside this, dropout is off and BatchNorm uses its stored statistics."""
-        with self.local.training(noise, rows) if self.local else contextlib.nullcontext():
-            yield
+        """Outside this, dropout is off, BatchNorm uses its stored statistics, and nothing is cast to bfloat16."""
+        before, self._autocast = self._autocast, self._trains_in_bfloat16
+        try:
+            with self.local.training(noise, rows) if self.local else contextlib.nullcontext():
+                yield
+        finally:
+            self._autocast = before
 
     def gradient(self, loss: Tensor) -> Tensor:
         if self.plugin is None:

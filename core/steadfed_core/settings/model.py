@@ -81,6 +81,7 @@ class Model(Section):
     threshold: Threshold | None = added(None)
     safety_net: bool = added(False)
     inoculate: bool = added(False)
+    precision: Literal["float32", "bfloat16"] = added("float32")  # of the backbone's training passes
 
     @property
     def has_trained_backbone(self) -> bool:

@@ -50,6 +50,7 @@ class Watcher(logging.Handler):
         self.curve: dict[int, float] = {}  # the honest mean, by round
         self.rounds_done = self.bytes_up = self.bytes_down = 0
         self._label = label
+        self._devices: set[str] = set()
         self._run: Mapping[str, Any] = {}
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -75,6 +76,10 @@ class Watcher(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         fields: dict[str, Any] = getattr(record, "fields", {})
+        if fields.get("event") == "device":  # each process says the same
+            if record.getMessage() in self._devices:
+                return
+            self._devices.add(record.getMessage())
         if record.levelno >= logging.WARNING and fields.get("event") != "caution":  # those come with the results
             console.print(f"note: {record.getMessage()}")
         match fields.get("event"):
@@ -83,6 +88,8 @@ class Watcher(logging.Handler):
                 console.print(f"{self._label.strip()}: {record.getMessage()}")
                 self._bar.update(self._task, total=fields["rounds"], visible=True)
             case "status" | "building" | "control":
+                console.print(f"  {record.getMessage()}")
+            case "device" if "device" in fields:
                 console.print(f"  {record.getMessage()}")
             case "round":
                 self.rounds_done = fields["round"]

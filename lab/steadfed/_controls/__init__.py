@@ -11,9 +11,12 @@ from steadfed._experiment.scores import describe
 from steadfed._experiment.setup import Setup
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events
-from steadfed_runtime.devices import choose_device, limited_threads
+from steadfed_runtime.devices import choose_device, kept_flags, limited_threads
+from steadfed_runtime.memory import explaining_memory
 
 
+@kept_flags()
+@explaining_memory()
 def run_controls(setup: Setup, plan: Plan, device_name: str) -> dict[str, Any]:
     """`plan` is the finished run's, with its scaling."""
     device, metric, found = choose_device(device_name), plan.headline, {}

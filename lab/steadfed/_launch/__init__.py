@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from steadfed_core.errors import InputError, listing
-from steadfed_runtime import events
+from steadfed_runtime import cards, events
+from steadfed_runtime.memory import explaining_memory
 
 if TYPE_CHECKING:
     from steadfed._experiment.setup import Setup
@@ -22,10 +23,8 @@ def check_launch(transport: str, device: str, processes: int | None) -> None:
         from steadfed._launch.containers import connect
 
         connect().close()
-    if device not in ("auto", "cpu") and (transport, device) != ("docker", "cuda"):
-        from steadfed_runtime.devices import choose_device
-
-        choose_device(device)
+    if cards.check_name(device) != "auto" and transport != "docker":
+        cards.find(device)
 
 
 def check_needs_no_network(setup: "Setup") -> None:
@@ -40,8 +39,10 @@ def launch(transport: str, setup: "Setup", folder: Path, device: str, count: int
     with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
         if transport == "inprocess":
             from steadfed._launch import inprocess
+            from steadfed_runtime.devices import kept_flags
 
-            inprocess.launch(setup, folder, Path(scratch), device)
+            with kept_flags(), explaining_memory():
+                inprocess.launch(setup, folder, Path(scratch), device)
         elif transport == "docker":
             from steadfed._launch import containers
 

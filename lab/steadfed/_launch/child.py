@@ -10,6 +10,7 @@ from steadfed._launch.roles import ServerJob, WorkerJob
 from steadfed_core.errors import InputError, RunError
 from steadfed_core.settings.variant import LOAD_PLUGINS
 from steadfed_runtime import events
+from steadfed_runtime.memory import explaining_memory
 from steadfed_runtime.plugins import search_in
 
 
@@ -27,7 +28,8 @@ def main(role: str, job_file: str) -> int:
     job = ServerJob.model_validate_json(text) if role == "server" else WorkerJob.model_validate_json(text)
     search_in(*job.import_paths)
     try:
-        job.model_validate_json(text, context=LOAD_PLUGINS).run()  # now that their modules can be found
+        with explaining_memory():
+            job.model_validate_json(text, context=LOAD_PLUGINS).run()  # now that their modules can be found
     except (InputError, RunError) as error:
         events.emit("error", str(error), level=logging.ERROR, type=type(error).__name__)
         return 1
