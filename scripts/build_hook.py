@@ -4,11 +4,11 @@ import os
 import shlex
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging.tags import platform_tags
 
 FOLDER = Path("core/steadfed_core/native")
 FLAGS = [
@@ -36,6 +36,7 @@ class CompileKernels(BuildHookInterface):  # type: ignore[type-arg]
             return
         partial.replace(folder / "libkernels.so")
         if version != "editable":
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            # PyPI refuses linux_*. The kernels link only to the C library, so this one's version is a true tag.
+            platform = min(platform_tags(), key=lambda tag: tag.startswith("linux_"))
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")
             build_data["artifacts"].append(f"/{FOLDER.as_posix()}/libkernels.so")

@@ -113,7 +113,7 @@ def train(
         from steadfed._controls import run_controls
 
         summary["controls"] = run_controls(
-            setup, final_plan(folder), "auto" if transport == "docker" and device == "cuda" else device
+            setup, final_plan(folder), "auto" if transport == "docker" and device != "cpu" else device
         )
         storage.write_json(folder / "summary.json", summary)
     write_report([folder], folder / "report.html")

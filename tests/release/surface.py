@@ -67,6 +67,8 @@ def _parameter(parameter, hint):
     for each in (hint, *get_args(hint)):
         if isinstance(each, enum.EnumType):
             facts["choices"] = [choice.value for choice in each]
+    if "|" in (parameter.metavar or ""):
+        facts.setdefault("choices", parameter.metavar.strip("<>").split("|"))
     return facts
 
 

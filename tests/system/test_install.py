@@ -24,6 +24,7 @@ def test_the_demo_runs_once_installed(tmp_path, processes, monkeypatch, source):
     if source == "wheel":
         call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
         (requirement,) = tmp_path.glob("*.whl")
+        assert "-linux_" not in requirement.name  # which PyPI refuses
     elif shutil.which("git") and (ROOT / ".git").exists():
         requirement = f"git+{ROOT.as_uri()}"
     else:

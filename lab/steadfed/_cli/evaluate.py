@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steadfed._cli.options import Backbone, Device, DeviceName, Loader, plugin
+from steadfed._cli.options import Backbone, Device, Loader, plugin
 from steadfed._cli.tables import SiteFolder, load_model
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
     backbone: Backbone = None,
     loader: Loader = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
 ) -> None:
     """Score a site's model on new labelled rows, beside training alone and the constant answer."""
     from steadfed._cli.display import notes

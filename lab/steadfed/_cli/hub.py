@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from steadfed._cli.hub_draft import draft
-from steadfed._cli.options import Assignments, Device, DeviceName, Keepalive, Log, LogFormat
+from steadfed._cli.options import Assignments, Device, Keepalive, Log, LogFormat
 from steadfed_core.errors import InputError, RunError, listing
 from steadfed_runtime import events
 from steadfed_runtime.terminal import literal, printable
@@ -40,7 +40,7 @@ def serve(
         str, typer.Option(metavar="HOST:PORT", help="For the hub's page and /healthz; or `off`.")
     ] = "127.0.0.1:0",
     days: Annotated[float, typer.Option(min=1e-5, max=3650, help="How long a certificate is valid.")] = 365,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
 ) -> None:
@@ -55,7 +55,7 @@ def serve(
         from steadfed_runtime.devices import choose_device
         from steadfed_server.hub import serve as hub
 
-        options = hub.HubOptions(address, page, days, keepalive, choose_device(device.value))
+        options = hub.HubOptions(address, page, days, keepalive, choose_device(device))
         with contextlib.suppress(SignalledError):
             run_loop(hub.serve(folder, options, lambda run: write_report([run], run / "report.html")))
     events.emit("stopped", "the hub has stopped. Its studies go on when it is started again")

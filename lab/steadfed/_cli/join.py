@@ -11,7 +11,6 @@ from steadfed._cli.options import (
     Backbone,
     DataChanged,
     Device,
-    DeviceName,
     Keepalive,
     Loader,
     Log,
@@ -48,7 +47,7 @@ def join(
     loader: Loader = None,
     plugins: Plugins = None,
     status: Health = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
 ) -> None:
@@ -72,7 +71,7 @@ def join(
         policy=policy,
         code=own_code(backbone, plugins),
         status=Address.parse(status, "--status") if status else None,
-        device=device.value,
+        device=device,
         keepalive=keepalive,
     )
     with contextlib.suppress(SignalledError):

@@ -6,15 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steadfed_runtime.cards import check_name
+
 if TYPE_CHECKING:
     from steadfed_core.settings.plugin import Plugin
     from steadfed_worker.site import OwnCode
-
-
-class DeviceName(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 class Transport(StrEnum):
@@ -28,7 +24,12 @@ class LogFormat(StrEnum):
     json = "json"
 
 
-Device = Annotated[DeviceName, typer.Option(help="Where to compute; auto takes a GPU if there is one.")]
+Device = Annotated[
+    str,
+    typer.Option(
+        metavar="<auto|cpu|cuda|cuda:N>", callback=check_name, help="Where to compute; auto takes a GPU if one works."
+    ),
+]
 Processes = Annotated[int | None, typer.Option(min=1, help="Processes for the honest clients, and for the attackers.")]
 Assignments = Annotated[
     list[str] | None,

@@ -12,7 +12,6 @@ from steadfed._cli.options import (
     Backbone,
     DataChanged,
     Device,
-    DeviceName,
     Keepalive,
     Loader,
     Log,
@@ -54,7 +53,7 @@ def server(
     status: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="For the status page, /metrics and /healthz; or `off`.")
     ] = "127.0.0.1:0",
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
 ) -> None:
@@ -77,7 +76,7 @@ def server(
         certs=certs,
         status=None if status == "off" else Address.parse(status, "--status"),
         wait=wait,
-        device=device.value,
+        device=device,
         keepalive=keepalive,
     )
     job.create_folder(resume=resume)
@@ -111,7 +110,7 @@ def worker(
     plugins: Plugins = None,
     insecure: Insecure = False,
     status: Health = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
 ) -> None:
@@ -130,7 +129,7 @@ def worker(
         sites=[replace(site, safety_net=safety_net, data_changed=data_changed, account=account)],
         code=code,
         status=Address.parse(status, "--status") if status else None,
-        device=device.value,
+        device=device,
         keepalive=keepalive,
     ).run()
     events.emit("finished", f"the run is complete; this site's folder is {state}")
@@ -156,7 +155,7 @@ def adversary(
     plugins: Plugins = None,
     insecure: Insecure = False,
     status: Health = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     keepalive: Keepalive = 60.0,
     log: Log = LogFormat.text,
 ) -> None:
@@ -200,7 +199,7 @@ def adversary(
             tap_listen=hears,
             hears_everyone=False,
             status=Address.parse(status, "--status") if status else None,
-            device=device.value,
+            device=device,
             keepalive=keepalive,
         ).run()
     events.emit("finished", "the run is complete")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from steadfed._cli.options import Assignments, Device, DeviceName, Processes, Transport
+from steadfed._cli.options import Assignments, Device, Processes, Transport
 from steadfed_core.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def stress(
     transport: Annotated[
         Transport | None, typer.Option(help="By default inprocess, or grpc if a cell needs a network.")
     ] = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     processes: Processes = None,
     tolerance: Annotated[float, typer.Option(help="The relative loss that counts as broken.")] = 0.05,
     fail_below: Annotated[
@@ -77,7 +77,7 @@ def stress(
     if audit:
         from steadfed._cli.stress_audit import run_audit
 
-        return run_audit(setup, trials, folder, device.value)
+        return run_audit(setup, trials, folder, device)
     metric, places = setup.federation.headline, [file.parent.absolute(), Path.cwd()]
     least_merit = _gate(metric, fail_below, fail_above)
     search_in(*places)
@@ -92,22 +92,27 @@ def stress(
     networked = any(cell.needs_network for cell in cells)
     if networked and transport is Transport.inprocess:
         raise InputError("link profiles and attacks on the protocol need a network. Use --transport grpc.")
-    how: dict[str, Any] = {"device": device.value, "processes": processes, "import_paths": places}
+    how: dict[str, Any] = {"device": device, "processes": processes, "import_paths": places}
     way = transport.value if transport else "grpc" if networked else "inprocess"
     if ray is None:
-        check_launch(way, device.value, processes)
+        check_launch(way, device, processes)
     wanted = [Trial(label=cell.label, experiment=cell.experiment, transport=way, **how) for cell in cells]
     calm = {cell.seed: cell.experiment for cell in reversed(cells) if not cell.attackers and setup.experiment.controls}
     wanted += [Trial(label=f"local only, seed {s}", experiment=calm[s], control="local_only", **how) for s in calm]
 
-    with Trials(folder / "cells", jobs, ray) as running:
+    with Trials(folder / "cells", jobs, ray, device) as running:
         open_folder(folder, setup, resume=resume)
         display.warn_of_shortfalls(cells)
         if way == "docker" and ray is None:
             from steadfed._launch.containers import build_image
 
             with notes():
-                build_image(device.value)
+                build_image(device)
+        elif ray is None and device == "auto":
+            from steadfed_runtime.devices import choose_device
+
+            with notes():
+                choose_device(device)  # to say what it is
         with display.watching(wanted, running, metric, folder) as on_done:
             outcomes = running.run(wanted, on_done)
     outcomes, alone = outcomes[: len(cells)], outcomes[len(cells) :]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from steadfed._cli.options import Backbone, Device, DeviceName, Epsilon, Loader, SafetyNet, plugin
+from steadfed._cli.options import Backbone, Device, Epsilon, Loader, SafetyNet, plugin
 from steadfed_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def predict(
     client_column: Annotated[str | None, typer.Option(help="The column that says whose model predicts a row.")] = None,
     backbone: Backbone = None,
     loader: Loader = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
 ) -> None:
     """Predict with a site's own model, or for every site of a run with its own."""
     from steadfed._cli.display import notes
@@ -121,7 +121,7 @@ def personalize(
     safety_net: SafetyNet = False,
     backbone: Backbone = None,
     loader: Loader = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
 ) -> None:
     """Fit a head for a site that never took part."""
     from steadfed._cli.display import notes
@@ -137,7 +137,7 @@ def export(
     site: SiteFolder,
     out: Annotated[Path, typer.Option(help="The file to write: model.pt2 for PyTorch, or model.onnx.")],
     backbone: Backbone = None,
-    device: Device = DeviceName.cpu,
+    device: Device = "cpu",
 ) -> None:
     """Write backbone, head and preprocessing as one file: for plain PyTorch on --device, or as ONNX."""
     from steadfed._use import export as exporting
@@ -150,10 +150,10 @@ def export(
         print(f"Wrote {out}. Load it with torch.export.load(path).module()")
 
 
-def load_model(folder: Path, backbone: str | None, device: DeviceName) -> "SiteModel":
+def load_model(folder: Path, backbone: str | None, device: str) -> "SiteModel":
     from steadfed_runtime.devices import choose_device
     from steadfed_runtime.plugins import search_in
     from steadfed_worker.inference.site_model import SiteModel
 
     search_in(Path())
-    return SiteModel.load(folder, choose_device(device.value), plugin(backbone, "--backbone"))
+    return SiteModel.load(folder, choose_device(device), plugin(backbone, "--backbone"))

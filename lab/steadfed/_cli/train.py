@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from steadfed._cli.options import Assignments, Device, DeviceName, Processes, Transport
+from steadfed._cli.options import Assignments, Device, Processes, Transport
 
 
 def run(
@@ -14,7 +14,7 @@ def run(
     out: Annotated[Path | None, typer.Option(help="The run's folder. By default a new one under runs/.")] = None,
     transport: Annotated[Transport, typer.Option(help="How the clients reach the coordinator.")] = Transport.grpc,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     processes: Processes = None,
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also write event files, in --out.")] = False,
 ) -> None:
@@ -24,7 +24,7 @@ def run(
     from steadfed_runtime.documents import parse_overrides
 
     overrides = parse_overrides(assignments or [])
-    how: dict[str, Any] = {"transport": transport.value, "device": device.value, "processes": processes}
+    how: dict[str, Any] = {"transport": transport.value, "device": device, "processes": processes}
     how["tensorboard"] = tensorboard
     if file is None and not resume:
         demo.show(out, overrides, how)

@@ -4,6 +4,8 @@ import contextlib
 import os
 import secrets
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -29,9 +31,15 @@ _UNPRIVILEGED = (1000, 1000)
 _TAP_PORT = 7435
 
 
-def connect() -> docker.DockerClient:
+def connect(seconds: int = 300) -> docker.DockerClient:
+    """To the engine that the `docker` command would use."""
+    if sys.platform == "win32":
+        raise InputError(
+            "--transport docker shows containers this machine's folders under the same paths and user, "
+            "which Windows cannot. Run steadfed in WSL, or use --transport grpc."
+        )
     try:
-        return docker.from_env(timeout=300, max_pool_size=64)
+        return docker.from_env(timeout=seconds, max_pool_size=64)
     except docker.errors.DockerException:
         raise InputError(
             "--transport docker cannot reach a Docker engine. Start one and check `docker info`, "
@@ -89,8 +97,20 @@ def _engine() -> Iterator[docker.DockerClient]:
         raise RunError(f"the Docker engine refused: {error.explanation}") from None
 
 
+def offers_gpu(engine: docker.DockerClient) -> bool:
+    """The `nvidia` runtime proves nothing: Docker Desktop lists it with no card, and passes one on only under WSL."""
+    facts = engine.info()
+    in_plain_vm = "Docker Desktop" in facts.get("OperatingSystem", "") and "WSL" not in facts.get("KernelVersion", "")
+    if in_plain_vm or "nvidia" not in facts.get("Runtimes", {}):
+        return False
+    try:
+        return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60).stdout.startswith(b"GPU ")
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
 def _uses_cuda(engine: docker.DockerClient, device: str) -> bool:
-    return device == "cuda" or (device == "auto" and "nvidia" in engine.info().get("Runtimes", {}))
+    return offers_gpu(engine) if device == "auto" else device != "cpu"
 
 
 def build_image(device: str) -> None:

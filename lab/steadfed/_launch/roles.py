@@ -97,7 +97,7 @@ class ServerJob(_Job):
 
     def create_folder(self, *, resume: bool) -> None:
         """Checks first what would otherwise leave an empty run behind."""
-        if self.device == "cuda":
+        if self.device.startswith("cuda"):
             from steadfed_runtime.devices import choose_device
 
             choose_device(self.device)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from steadfed._cli import stress as command
-from steadfed._cli.options import DeviceName
 from steadfed._experiment.resuming import EXPERIMENT
 from steadfed._run import Result, default_folder
-from steadfed_core.errors import InputError, listing
+from steadfed_core.errors import InputError
 from steadfed_runtime import storage
+from steadfed_runtime.cards import check_name
 
 Choice = str | Mapping[str, Any]
 
@@ -42,8 +42,7 @@ def stress(
         raise InputError("resuming needs the results' folder. Pass it as out=.")
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs is {jobs}, but should be 1 or more.")
-    if device not in list(DeviceName):
-        raise InputError(f"the device is {device!r}, but should be one of {listing(DeviceName)}.")
+    check_name(device)
     folder = Path(default_folder(f"stress-{file.stem}") if out is None else out).absolute()
     command.stress(
         file,
@@ -55,7 +54,7 @@ def stress(
         out=folder,
         resume=resume,
         jobs=jobs,
-        device=DeviceName(device),
+        device=device,
     )
     return Result(folder, storage.read_json(folder / "summary.json"))
 

@@ -15,11 +15,11 @@ __all__ = ["Outcome", "Trial", "Trials"]
 
 
 class Trials:
-    """Keeps each outcome as a file in `folder`. `ray` is a cluster's address."""
+    """Keeps each outcome as a file in `folder`. `ray` is a cluster's address, and `device` the trials'."""
 
-    def __init__(self, folder: Path, jobs: int | None, ray: str | None = None) -> None:
+    def __init__(self, folder: Path, jobs: int | None, ray: str | None = None, device: str = "auto") -> None:
         self._folder = folder
-        self._pool = LocalPool(jobs) if ray is None else RayPool(ray, jobs)
+        self._pool = LocalPool(jobs) if ray is None else RayPool(ray, jobs, device)
 
     def __enter__(self) -> Self:
         return self

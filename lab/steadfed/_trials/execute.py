@@ -13,19 +13,23 @@ from steadfed._experiment.setup import Setup, prepare
 from steadfed._launch import launch
 from steadfed._trials.trial import Mark, Outcome, Trial
 from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
-from steadfed_runtime import events
+from steadfed_runtime import cards, events
+from steadfed_runtime.memory import explaining_memory
 from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, read_log
 
 _NOT_ABOUT_ROWS = ("byzantine", "cohort", "compression", "defence", "method")
 _last: dict[str, Setup] = {}  # this process's latest setup, by what decides its rows
 
 
-def execute(text: str) -> str:
-    """From a Trial to an Outcome or an error, all as JSON."""
+def execute(text: str, turn: int = 0) -> str:
+    """From a Trial to an Outcome or an error, all as JSON. Processes with different `turn`s take different cards."""
     trial, began = Trial.model_validate_json(text), time.perf_counter()
     try:
         with events.muted(), tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
-            outcome = _outcome(trial, Path(scratch, "run"))
+            if trial.transport != "docker":
+                trial = trial.model_copy(update={"device": cards.find(trial.device, turn).name})
+            with explaining_memory():
+                outcome = _outcome(trial, Path(scratch, "run"))
     except DivergedError:
         outcome = Outcome(diverged=True)
     except NothingTrainedError:

@@ -16,20 +16,25 @@ from typing import Any
 from steadfed._launch.supervisor import child_environment
 from steadfed_core.cores import usable_cores
 from steadfed_core.errors import InputError, RunError
+from steadfed_runtime import cards
 from steadfed_runtime.wire.options import Address
 
 _CLEAN_UP_SECONDS = 30.0
+_GPU_SHARE = 0.25  # of a Ray cluster's card, for one trial
 _busy = threading.Lock()  # in a pool's process
+_turn = 0  # and its number, by which it picks a card
 
 
 class LocalPool:
-    """Its processes end with this one, after they have cleared up their trial."""
+    """Its processes take the cards in turn. They end with this one, after they have cleared up their trial."""
 
     def __init__(self, jobs: int | None) -> None:
         self._jobs = jobs or usable_cores()
         context = multiprocessing.get_context("spawn")
         self._hear_stop, self._say_stop = context.Pipe(duplex=False)
-        self._executor = ProcessPoolExecutor(self._jobs, context, _prepare_process, (self._hear_stop,))
+        self._turns = context.SimpleQueue()
+        self._turns.put(0)
+        self._executor = ProcessPoolExecutor(self._jobs, context, _prepare_process, (self._hear_stop, self._turns))
 
     def map(self, texts: Sequence[str]) -> Iterator[tuple[int, str]]:
         waiting, running = enumerate(texts), dict[Future[str], int]()
@@ -51,10 +56,12 @@ class LocalPool:
         self._say_stop.close()
         self._executor.shutdown(cancel_futures=True)
         self._hear_stop.close()
+        self._turns.close()
 
 
-def _prepare_process(stop: Any) -> None:
+def _prepare_process(stop: Any, turns: Any) -> None:
     """`stop` is a pipe that closes when the pool does, or when its owner dies."""
+    global _turn
     os.environ.update(child_environment(1))
 
     def interrupt(*_: object) -> None:
@@ -71,19 +78,29 @@ def _prepare_process(stop: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the owner to handle
     signal.signal(signal.SIGTERM, interrupt)
     threading.Thread(target=watch, daemon=True).start()
+    turns.put((_turn := turns.get()) + 1)
 
 
 def _execute(text: str) -> str:
     with _busy:
         from steadfed._trials.execute import execute
 
-        return execute(text)
+        return execute(text, _turn)
+
+
+def gpu_share(device: str, gpus: float) -> float:
+    """What a trial asks of a Ray cluster that has `gpus`. Ray hides the cards from a task that asks for none."""
+    if cards.card_number(device) is not None:
+        raise InputError(f"Ray deals out the cards itself, so --device {device} cannot apply. Use --device cuda.")
+    if device == "cuda" and not gpus:
+        raise InputError("--device cuda was asked for, but the Ray cluster has no GPU. Use --device auto or cpu.")
+    return _GPU_SHARE if gpus and device != "cpu" else 0
 
 
 class RayPool:
-    """Each trial takes one of the cluster's CPUs. `jobs` limits how many run at once."""
+    """Each trial takes one of the cluster's CPUs, and a share of a card. `jobs` limits how many run at once."""
 
-    def __init__(self, address: str, jobs: int | None) -> None:
+    def __init__(self, address: str, jobs: int | None, device: str) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             import ray
@@ -100,11 +117,12 @@ class RayPool:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (OSError, RuntimeError, ValueError, ImportError) as error:
             raise InputError(f"cannot use the Ray cluster at {address}: {error}") from None
-        self._ray, self._jobs = ray, jobs
+        self._ray, self._jobs, self._device = ray, jobs, device
 
     def map(self, texts: Sequence[str]) -> Iterator[tuple[int, str]]:
         ray, waiting, running = self._ray, enumerate(texts), dict[Any, int]()
-        remote = ray.remote(num_cpus=1)(_execute)
+        share = gpu_share(self._device, ray.cluster_resources().get("GPU", 0))
+        remote = ray.remote(num_cpus=1, num_gpus=share)(_execute)
         try:
             while True:
                 for index, text in islice(waiting, (self._jobs or len(texts)) - len(running)):
