@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
-from steadfed._cli import certs, evaluate, hub, join, plan, roles, site, stress, tables, train
+from steadfed._cli import certs, doctor, evaluate, hub, join, plan, roles, site, stress, tables, train
 from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
+from steadfed_runtime.memory import explaining_memory
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(tables.init)
@@ -23,6 +24,7 @@ app.command()(tables.personalize)
 app.command()(tables.export)
 app.command()(stress.stress)
 app.command()(plan.plan)
+app.command()(doctor.doctor)
 app.add_typer(hub.app, name="hub")
 app.command()(join.join)
 app.command()(roles.server)
@@ -59,7 +61,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     signal.signal(signal.SIGINT, _terminate)
     try:
-        app(prog_name="steadfed")
+        with explaining_memory():
+            app(prog_name="steadfed")
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
