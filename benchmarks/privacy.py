@@ -47,7 +47,7 @@ CNN_RUN = {
     "model.backbone": "privacy:small_cnn",
     "method": {"kind": "momentum", "lr": 4.0, "beta": 0.8, "batch_size": 300, "schedule": "cosine"},
 }
-WORST_ATTACKS = [{"kind": "alie", "z": -0.4}]
+WORST_ATTACKS = ["label_flip"]  # of five that were tried at ε = 1 with seed 10
 _BATCH = 256
 _POOLED_BATCH, _POOLED_RATE = 1024, 2.0
 
