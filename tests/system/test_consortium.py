@@ -50,11 +50,15 @@ def test_studies_run_at_once_go_on_and_fail_alone(processes):
     hub.wait("diverging")
     assert hub.study("long")["state"] == "running"
 
+    hub.join("late").submit("again", "--set", "start_from=hub/studies/short", "--set", "rounds=2")
+    hub.wait("again")
+    assert json.loads((hub.state("late") / "studies/again/summary.json").read_text())["metrics"]["accuracy"] > 0.75
+
     hub.command("hub", "stop", "hub", "long")
     assert "was stopped" in hub.wait("long", status=1)
     hub.running["a"].until(lambda: "long" in [event["study"] for event in hub.running["a"].events("over")])
     before = hub.rounds("long")
-    hub.submit("long", "--set", f"rounds={len(before) + 5}")
+    hub.submit("long", "--set", f"rounds={len(before) + 5}", "--site", "a", "--site", "b", "--site", "c")
     hub.wait("long")
     assert [line["time"] for line in hub.rounds("long")[: len(before)]] == [line["time"] for line in before]
     assert not any(role.ended for role in hub.running.values())
