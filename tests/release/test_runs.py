@@ -58,6 +58,18 @@ def test_a_finished_run_opens_with_its_own_file_and_keeps_its_summary(root, name
     assert not lost(json.loads((root / "finished" / name / "summary.json").read_text()), result.summary)
 
 
+@pytest.mark.parametrize("name", ["momentum", "marina"])
+def test_a_finished_run_takes_more_rounds_and_starts_another(root, tmp_path, name):
+    def run(out, resume=False, **overrides):
+        return steadfed.run(f"{name}.yaml", overrides=overrides, out=out, resume=resume, transport="inprocess").folder
+
+    old = root / "finished" / name
+    longer = run(stored.copy(old, "longer"), resume=True, rounds=ROUNDS + 2)
+    assert_same_tensors(longer / "model.safetensors", run(tmp_path / "whole", rounds=ROUNDS + 2) / "model.safetensors")
+    warm = run(tmp_path / "warm", rounds=1, start_from=old, **{"method.lr": 1e-12})
+    assert_same_tensors(warm / "model.safetensors", old / "model.safetensors")
+
+
 def test_finished_runs_are_reported_alone_and_together(root, command, tmp_path):
     for folder in ("finished/marina", "finished/study", "apart/momentum/finished/run"):
         command("report", folder, "--out", page := tmp_path / f"{Path(folder).name}.html")
