@@ -1,4 +1,4 @@
-"""The safety net on the writers: with no attackers, and with 60%."""
+"""The safety net on the writers, when 60% attack."""
 
 import statistics
 from dataclasses import replace
@@ -13,7 +13,7 @@ from steadfed_worker.inference.site_model import SiteModel
 from steadfed_worker.site import folder_name
 from writers import SEEDS, trained
 
-ATTACKS = [None, {"kind": "ipm", "scale": 100}, {"kind": "alie", "z": -1}, "label_shuffle"]
+ATTACKS = [{"kind": "ipm", "scale": 100}, {"kind": "alie", "z": -1}]
 
 
 def measure(setup: Setup, folder: Path) -> list[float]:
@@ -34,11 +34,11 @@ def main(device: str, data: Path) -> None:
     columns = ["with the net", "training alone", "federated model by itself", "worst seed, less alone", "weight"]
     table("writers-sparse: honest sites' mean accuracy", ["60 attackers of 100", *columns])
     for attack in ATTACKS:
-        attackers, runs = attack and [{"clients": 60, "knowledge": "all", "attack": attack}], []
+        attackers, runs = [{"clients": 60, "knowledge": "all", "attack": attack}], []
         for seed in SEEDS:
             settings = {"model.safety_net": True, "seed": seed, "byzantine": attackers}
             with trained("writers-sparse", data, device, settings) as (setup, folder):
                 runs.append(measure(setup, folder))
         *means, weight = map(statistics.fmean, zip(*runs, strict=True))
         worst = min(kept - alone for kept, alone, *_ in runs)
-        row(attack or "none", *(f"{mean:.1f}" for mean in means), f"{worst:+.1f}", f"{weight:.2f}")
+        row(attack, *(f"{mean:.1f}" for mean in means), f"{worst:+.2f}", f"{weight:.2f}")

@@ -87,7 +87,7 @@ class _PostponedUpdate(Update):
         vars(self).update(task=task, point=point, codec=codec, seed=seed, is_scattered=is_scattered, _vector=vector)
 
     @cached_property
-    def vector(self) -> Tensor:  # type: ignore[override]
+    def vector(self) -> Tensor:
         return self._vector()
 
 
@@ -105,5 +105,5 @@ class PromisedNote(Note):
         return self._size
 
     @cached_property
-    def vector(self) -> Buffer:  # type: ignore[override]
+    def vector(self) -> Buffer:
         return to_bytes(self._update.as_sent)

@@ -72,7 +72,8 @@ class Forgery(Attack):
         return [self]
 
 
-FORGERIES = Family(Forgery, {})  # `forgeries` fills it, as some of its members hold another
+# `forgeries` fills it, as some of its members hold another.
+FORGERIES = Family(Forgery, {})  # type: ignore[type-abstract]
 AnyForgery = Annotated[Forgery, FORGERIES]
 
 

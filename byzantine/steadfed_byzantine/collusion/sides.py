@@ -52,7 +52,8 @@ class Sides:
 
     def turned(self, rows: Tensor, toward: Tensor, part: float) -> Tensor:
         """Rows that keep their lengths, and are turned that `part` of the way to a direction."""
-        return units((1 - part) * units(rows) + part * unit(toward)) * rows.norm(dim=1, keepdim=True)
+        lengths: Tensor = rows.norm(dim=1, keepdim=True)
+        return units((1 - part) * units(rows) + part * unit(toward)) * lengths
 
 
 def planned(now: "RoundView", attack: Forgery, plan: Callable[["RoundView", Sides], Tensor]) -> Tensor:

@@ -61,7 +61,7 @@ def train_alone(rows: Rows, problem: Problem, device: torch.device, untrained: S
             sharpness, offsets = _calibrate(unseen, exact)
             head = LinearMap(sharpness * head.weight, sharpness * head.bias + offsets)
             unseen = (sharpness * unseen + offsets).softmax(dim=1)
-        return Trained(Alone(view, head, labels.tolist(), softmax=softmax), unseen)
+        return Trained(Alone(view, head, [*labels.tolist()], softmax=softmax), unseen)
 
     best, *others = map(candidate, views)
     for other in others:

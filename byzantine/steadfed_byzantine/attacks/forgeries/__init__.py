@@ -27,4 +27,4 @@ from steadfed_byzantine.attacks.forgeries.shift_back import ShiftBack
 from steadfed_byzantine.attacks.forgeries.sign_flip import SignFlip
 from steadfed_core.settings.variant import Family
 
-FORGERIES.members |= Family(Forgery, globals()).members
+FORGERIES.members |= Family(Forgery, globals()).members  # type: ignore[type-abstract]
