@@ -28,7 +28,8 @@ class ServerOptions:
 async def serve(coordinator: Coordinator, options: ServerOptions) -> Record:
     """Run the remaining rounds, and return the summary."""
     federation, trust = coordinator.federation, options.trust
-    listener = Listener(options.listen, trust and trust.credentials(), options.keepalive, len(federation.names))
+    credentials = None if trust is None else trust.credentials()
+    listener = Listener(options.listen, credentials, options.keepalive, len(federation.names))
     address = listener.address
     service = Service(coordinator, trust, address.port, pauses=options.pauses)
     handlers: Handlers = {"Session": grpc.stream_stream_rpc_method_handler(service.sessions.serve)}
