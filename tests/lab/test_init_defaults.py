@@ -86,3 +86,8 @@ def test_the_chosen_defence_holds_where_the_mean_does_not(tmp_path, sites):
     (loss, held), (undefended, _) = r2("held", {}), r2("plain", {"defence": {"aggregator": "mean"}})
     assert held > 0.9
     assert undefended > 3 * loss
+
+
+@pytest.mark.parametrize(("sites", "is_on"), [(64, False), (65, True)])
+def test_a_reputation_is_kept_among_many_sites(tmp_path, sites, is_on):
+    assert drafted(tmp_path, lambda x, *_: x[:, 0], sites, rows=6)["defence"].get("reputation", False) is is_on

@@ -22,6 +22,7 @@ Figures = tuple[float | None, NDArray[np.float64]]  # a site's, as `fit_figures`
 
 _LARGEST_COHORT = 200
 _FILTERED = range(20, 65)  # cohorts in which `caf` can spare the replies that it drops, and is still quick
+_JUDGED = 65  # sites, from which a reputation pays; among fewer, honest kinds of site can pass for a camp
 _REPLIES = 9000  # in a whole run, which sets its length
 _RARE = 0.2  # a class is rare below this share of the rows; among k classes, below 2/k times it
 _FEW_ROWS = 50_000  # over the rows, a floor on the precision of the weights' prior
@@ -51,6 +52,7 @@ defence:
   f: {f}  # {tolerance}
   pre: [{steps[0]}]
   aggregator: {{kind: {steps[1]}}}
+{reputation}\
 """
 
 
@@ -136,6 +138,8 @@ class LearningDraft:
             else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
             f=f,
             steps=self._defence,
+            reputation="  reputation: true  # sites that keep pulling together against the rest are left out\n"
+            * (sites >= _JUDGED),
             tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
         )
 
