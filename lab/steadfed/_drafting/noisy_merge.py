@@ -75,8 +75,11 @@ class _Pool:
     def commonest(self) -> Look | None:
         """Of the cells that hold something, unless it may be noise."""
         dates = sum(self.looks[look] for look in _DATES)
-        merits = {look: count for look, count in self.looks.items() if look not in (*_DATES, "missing")}
-        best = max(merits := merits | {"date": dates / math.sqrt(len(_DATES))}, key=merits.__getitem__)
+        merits: dict[Look, float] = {
+            look: count for look, count in self.looks.items() if look not in (*_DATES, "missing")
+        }
+        merits["date"] = dates / math.sqrt(len(_DATES))
+        best = max(merits, key=merits.__getitem__)
         return best if merits[best] > _SURE * self.noise else None
 
     def rows_with(self, label: str) -> float:

@@ -51,7 +51,8 @@ def _read(answer: bytes | None, kind: type[_Kind]) -> _Kind | str:
         said = Answer()
     if not isinstance(description := said.description or said.noisy, kind):
         return "its answer is not valid" if said.refusal is None else said.refusal.value
-    if (exact := said.description) and not all(map(_is_sound, [exact.target, *exact.columns.values()])):
+    exact = [] if said.description is None else [said.description.target, *said.description.columns.values()]
+    if not all(map(_is_sound, exact)):
         return "its answer is not valid"
     return description
 

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy.stats import beta
 from torch import Tensor
 
+from steadfed._experiment.forecast import training_rows
 from steadfed._experiment.setup import Setup
 from steadfed_core.compressors import NoCompression
 from steadfed_core.models.shared import SharedModel
@@ -96,7 +97,7 @@ def _small_plan(setup: Setup) -> tuple[Plan, int]:
     shared = SharedModel(federation.model, federation.data, federation.seed, torch.device("cpu"))
     plan = federation.plan("audit", shared.fingerprint)
     assert plan.privacy is not None
-    usual = float(np.median([np.sum(setup.rows[name].is_train) for name in setup.honest]))
+    usual = float(np.median(list(training_rows(setup).values())))
     size = math.ceil(min(usual, _COUNT_NOISES / (COUNT_SHARE * plan.privacy.epsilon)))
     width = plan.data.input_shape[0]
     changes = {

@@ -14,7 +14,7 @@ class Chance:
 
     def _integers(self, count: int) -> NDArray[np.uint64]:
         """Below 2⁵²."""
-        return np.frombuffer(self._stream.update(bytes(8 * count)), "<u8") >> np.uint64(12)
+        return np.asarray(np.frombuffer(self._stream.update(bytes(8 * count)), "<u8") >> np.uint64(12))
 
     def _uniform(self, count: int) -> NDArray[np.float64]:
         """Never 0 or 1."""

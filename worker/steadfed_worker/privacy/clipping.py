@@ -46,7 +46,8 @@ def _weighted(factors: Tensor, rows: Tensor) -> Tensor:
 
 
 def _norms(rows: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(rows.reshape(len(rows), -1), dim=1).double()
+    norms: Tensor = torch.linalg.vector_norm(rows.reshape(len(rows), -1), dim=1)
+    return norms.double()
 
 
 def _pieces(rows: Examples, values_per_row: int) -> Iterator[Examples]:
@@ -63,7 +64,7 @@ class ByLayer:
 
     def __init__(self, shared: SharedModel, problem: Problem) -> None:
         self._shared, self._problem = shared, problem
-        self._names = {parameter: name for name, parameter in shared.module.named_parameters()}
+        self._names: dict[Tensor, str] = {each: name for name, each in shared.module.named_parameters()}
         self._layers = [layer for layer in shared.module.modules() if list(layer.parameters(recurse=False))]
         self._values = sum(p.numel() for each in self._layers if type(each) is not nn.Linear for p in each.parameters())
 
@@ -97,7 +98,7 @@ class ByLayer:
         slopes = torch.autograd.grad(loss, [outputs for _, outputs in seen.values()])
         return {layer: (inputs, slope) for (layer, (inputs, _)), slope in zip(seen.items(), slopes, strict=True)}
 
-    def _sums(self, rows: Examples, clip: float) -> Iterator[tuple[nn.Parameter, Tensor]]:
+    def _sums(self, rows: Examples, clip: float) -> Iterator[tuple[Tensor, Tensor]]:
         dense, laid_out, norms = {}, dict[nn.Parameter, Tensor](), list[Tensor]()
         passes = self._passes(rows)
         with torch.no_grad():

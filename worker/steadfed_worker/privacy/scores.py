@@ -57,7 +57,7 @@ def _classification(classes: int) -> dict[str, Tally]:
     right = _by_class(classes, 2, lambda each: (each.answers == each.truth).astype(np.intp))
 
     def chance_of_truth(each: Predictions) -> Sums:
-        return each.probabilities[np.arange(len(each.truth)), each.truth]
+        return np.asarray(each.probabilities[np.arange(len(each.truth)), each.truth])
 
     def bins(each: Predictions) -> NDArray[np.intp]:
         return np.searchsorted(_CHANCES, each.scores[:, 1])
