@@ -80,10 +80,15 @@ def test_less_patience_still_hands_out_the_model(noisy, tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("run/sites/*/model.safetensors"))) == 3
 
 
-@pytest.mark.parametrize("other", [{"final_fit": True}, {"privacy": {"epsilon": 3, "delta": 1e-5, "clip": 1}}])
-def test_what_needs_the_length_or_hides_the_loss_is_refused(noisy, tmp_path, other):
-    with pytest.raises(steadfed.InputError, match=r"(?i)remove patience"):
-        run_small(tmp_path / "run", noisy | other)
+def test_final_fit_gives_way_with_a_note(noisy, tmp_path, caplog):
+    found = [run_small(tmp_path / str(on), noisy | {"rounds": 6, "final_fit": on}).summary for on in (False, True)]
+    assert found[0]["weights_sha256"] == found[1]["weights_sha256"]
+    assert caplog.text.count("there is no final_fit") == 1
+
+
+def test_privacy_is_refused(noisy, tmp_path):
+    with pytest.raises(steadfed.InputError, match="Remove patience"):
+        run_small(tmp_path / "run", noisy | {"privacy": {"epsilon": 3, "delta": 1e-5, "clip": 1}})
 
 
 @pytest.mark.parametrize(("honest", "lie", "stale"), [(0.99, 1e30, 0), (1.01, 0.0, 1)])

@@ -16,7 +16,8 @@ _BLOCK = 64
 def _mixing() -> NDArray[np.float32]:
     """Hadamard's matrix, with signs on its rows that spread a constant block as evenly as a single value."""
     row, column = np.indices((_BLOCK, _BLOCK), dtype=np.uint8)
-    ones = np.unpackbits(((row & column) ^ (row & row >> 3) << 3)[..., None], axis=-1).sum(axis=-1)
+    marked = (row & column) ^ (row & row >> 3) << 3
+    ones = np.unpackbits(marked.astype(np.uint8)[..., None], axis=-1).sum(axis=-1)
     return np.where(ones % 2, -1, 1).astype(np.float32)
 
 
@@ -62,7 +63,7 @@ class FewBits(Codec):
             units = ((least.view("<u4") + 0xFFFF) >> 16).astype("<u2")  # bfloat16, rounded up
             codes = np.nan_to_num((mixed / _widened(units) + self._steps) / 2 + noise)
         digits = np.unpackbits(codes.clip(0, self._steps).astype(np.uint8)[..., None], -1, self.bits, "little")
-        return units.tobytes() + np.packbits(digits, bitorder="little").tobytes()
+        return b"".join([units.tobytes(), np.packbits(digits, bitorder="little").tobytes()])
 
     def decode(self, payload: Payload, device: "torch.device") -> Tensor:
         units, packed = payload[: 2 * self._blocks].view("<u2"), payload[2 * self._blocks :]
@@ -74,4 +75,5 @@ class FewBits(Codec):
 
 
 def _widened(units: NDArray[np.uint16]) -> NDArray[np.float32]:
-    return (units.astype("<u4") << 16).view("<f4")[:, None]
+    widened: NDArray[np.float32] = (units.astype("<u4") << 16).view("<f4")[:, None]
+    return widened

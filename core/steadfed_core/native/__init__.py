@@ -91,8 +91,9 @@ def gram(rows: Pointers, d: int, centre: int) -> Matrix:
         _call("gram", padded, size, centre, out, _scratch((size + 3) * _STRIDE).numpy(), start, stop)
         return out
 
-    lower = sum(_by_segment(len(rows), d, work), np.zeros((size, size)))
-    return lower[np.maximum.outer(places, places), np.minimum.outer(places, places)]
+    lower: Matrix = sum(_by_segment(len(rows), d, work), np.zeros((size, size)))
+    whole: Matrix = lower[np.maximum.outer(places, places), np.minimum.outer(places, places)]
+    return whole
 
 
 def squared_distances(rows: Tensor, centre: Tensor | None) -> Matrix:

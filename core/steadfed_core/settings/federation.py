@@ -89,9 +89,14 @@ class Training(Section):
     patience: Count | None = added(None)
 
     @property
+    def has_final_fit(self) -> bool:
+        """It needs the run's length beforehand, so it gives way to `patience`."""
+        return self.final_fit and self.patience is None
+
+    @property
     def scored_round(self) -> int:
         """The last round after which test rows are scored. Under `final_fit`, the rounds after it train on them too."""
-        return max(1, self.rounds - max(1, self.rounds * 3 // 10)) if self.final_fit else self.rounds
+        return max(1, self.rounds - max(1, self.rounds * 3 // 10)) if self.has_final_fit else self.rounds
 
     @field_validator("format")
     @classmethod
@@ -223,7 +228,7 @@ class Federation(Training, _Learning):
             compression=self.compression,
             wire_type=self.wire_type,
             metrics=self.metrics,
-            test_rows_join_after=self.scored_round if self.final_fit else None,
+            test_rows_join_after=self.scored_round if self.has_final_fit else None,
             privacy=self.privacy and self.privacy.allowance(self),
             validates=self.patience is not None,
         )

@@ -95,12 +95,6 @@ def _check_metrics(federation: Federation) -> None:
 
 
 def _check_patience(federation: Federation) -> None:
-    if federation.patience is not None and federation.final_fit:
-        raise SettingError(
-            "patience",
-            "patience decides when the run ends, but final_fit has to know that beforehand.\n"
-            "Set final_fit to false, or remove patience.",
-        )
     if federation.patience is not None and federation.privacy is not None:
         raise SettingError(
             "patience",

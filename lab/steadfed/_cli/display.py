@@ -134,7 +134,7 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
         console.print(f"Median claimed {headline.name}: {result}{beside}")
     if len(found) > 1:
         console.print(_table_of(found))
-    if federation.final_fit:
+    if federation.has_final_fit:
         console.print(f"Scored in round {federation.scored_round}, after which the test rows joined the training")
     if "best_round" in summary:
         console.print(f"Kept the model of round {summary['best_round']}, the best on the sites' validation rows")

@@ -107,6 +107,8 @@ class Coordinator:
         """The transport completes each exchange before it asks for the next."""
         every = self.federation.evaluate_every or max(1, self.federation.rounds // 10)
         scored = self.federation.scored_round
+        if self.federation.final_fit and not self.federation.has_final_fit:
+            events.warn("note", "under patience the run's length is not known beforehand, so there is no final_fit")
         while not self.finished:
             number, began, traffic, evaluations = self.progress.round + 1, time.perf_counter(), Traffic(), []
             if self.progress.best is not None:

@@ -45,7 +45,7 @@ def _free_keys(old: Settings, new: Settings) -> list[str]:
 def _tied_to_the_length(settings: Settings, done: int) -> str | None:
     if "schedule" in settings["method"]:
         return "method.schedule sets each round's rate from the run's length"
-    if settings.get("final_fit"):
+    if settings.get("final_fit") and "patience" not in settings:
         return "under final_fit the run's length decides when the test rows join the training"
     if "privacy" in settings:
         return "the privacy budget is spread over the run's length"
