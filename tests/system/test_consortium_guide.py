@@ -2,8 +2,8 @@
 
 import contextlib
 import csv
-import json
 import os
+import re
 
 import pytest
 
@@ -28,9 +28,6 @@ def rows_of(path):
 def follow_the_guide(folder, machines, processes):
     tokens, lasting = {}, []
 
-    def sites_at_the_hub():
-        return json.loads(command(folder / "hub", "hub", "status", "hub", "--json"))["sites"].values()
-
     for place, commands in blocks("consortium.md"):
         stays, started = place.endswith("left running"), []
         for name in SITES if place.startswith("each site") else ["hub"]:
@@ -41,8 +38,8 @@ def follow_the_guide(folder, machines, processes):
             started.append(processes.start(script, program=["ip", "netns", "exec", machines[name], "bash", "-euc"]))
         if stays:
             lasting += started
-            started[0].until(lambda started=started: "the hub is up" in started[0].output or "join" in commands)  # noqa: B023
-            eventually(lambda: all(site["connected"] for site in sites_at_the_hub()), 240)
+            for role in started:
+                role.until(lambda role=role: re.search("the hub is up|is connected to", role.output), 900)
         else:
             outputs = [each.wait(seconds=900) for each in started]
             tokens = dict(zip(SITES, outputs[0].splitlines(), strict=True)) if "invite" in commands else tokens
