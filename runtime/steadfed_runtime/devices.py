@@ -44,7 +44,7 @@ def make_repeatable() -> None:
 def kept_flags() -> Iterator[None]:
     """Undoes `make_repeatable`, for work inside a caller's own process."""
     cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
-    flags = [
+    flags: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
         (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
         (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
         (cuda.flash_sdp_enabled, cuda.enable_flash_sdp),
