@@ -1,5 +1,6 @@
 """Row-level privacy: its cost in time beside Opacus, and in accuracy under attack, beside pooling and on tables."""
 
+import contextlib
 import itertools
 import math
 import statistics
@@ -190,7 +191,8 @@ def drafted(
             with tempfile.TemporaryDirectory() as scratch:
                 file, source = Path(scratch, "study.yaml"), data / "train" if data.is_dir() else data
                 private = ["--epsilon", str(epsilon)] if epsilon else []
-                app(["init", str(source), *study.arguments, *private, "--out", str(file)], standalone_mode=False)
+                with contextlib.redirect_stdout(None):
+                    app(["init", str(source), *study.arguments, *private, "--out", str(file)], standalone_mode=False)
                 found = np.array([_verdicts(file, seed, metric, device) for seed in SEEDS]).mean(axis=0)
             row(epsilon or "none", *(f"{value:.4g}" for value in found[:3]), f"{found[3]:.0%}")
 
