@@ -178,7 +178,7 @@ def _pooled(setup: Setup, device: torch.device) -> float:
 
 
 def drafted(
-    device: str, folder: Path, names: Sequence[str] = ("default", "school"), epsilons: Sequence[Any] = (None, 3, 1, 0.3)
+    device: str, folder: Path, names: Sequence[str] = ("default", "school"), epsilons: Sequence[Any] = (None, 3, 0.3)
 ) -> None:
     """`init`'s file, untouched. Each figure is the mean over the sites, on their own test rows."""
     for name in names:
