@@ -46,7 +46,7 @@ def _read(answer: bytes | None, kind: type[_Kind]) -> _Kind | str:
     if answer is None:
         return "it is not connected, or did not answer in time"
     try:
-        said = Answer.model_validate_json(answer) if len(answer) <= MAX_ANSWER_BYTES else Answer()
+        said: Answer = Answer.model_validate_json(answer) if len(answer) <= MAX_ANSWER_BYTES else Answer()
     except ValidationError:
         said = Answer()
     if not isinstance(description := said.description or said.noisy, kind):
