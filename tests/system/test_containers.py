@@ -58,7 +58,7 @@ def compose_program():
 def compose(tmp_path, base):
     """Compose, in a copy of what it needs from the checkout."""
     program = compose_program()
-    shutil.copytree(ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*_cache", ".venv", ".git", "runs"))
+    shutil.copytree(ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*_cache", ".venv*", ".git", "runs"))
     name = f"steadfed-test-{secrets.token_hex(4)}"
     variables = {"BASE_IMAGE": base, "STEADFED_IMAGE": name, "STEADFED_STATUS_PORT": "0"}
 

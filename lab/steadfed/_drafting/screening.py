@@ -51,10 +51,11 @@ def _read(answer: bytes | None, kind: type[_Kind]) -> _Kind | str:
         said = Answer()
     if not isinstance(description := said.description or said.noisy, kind):
         return "its answer is not valid" if said.refusal is None else said.refusal.value
-    exact = [] if said.description is None else [said.description.target, *said.description.columns.values()]
-    if not all(map(_is_sound, exact)):
-        return "its answer is not valid"
-    return description
+    return description if _has_sound_columns(said.description) else "its answer is not valid"
+
+
+def _has_sound_columns(exact: Description | None) -> bool:
+    return exact is None or all(map(_is_sound, [exact.target, *exact.columns.values()]))
 
 
 def _is_sound(column: ColumnDescription) -> bool:
