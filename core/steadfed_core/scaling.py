@@ -17,7 +17,7 @@ Summary = NDArray[np.float64]
 # A scaled input is limited to this many deviations, so that a stray value cannot swamp a gradient.
 INPUT_LIMIT = 10.0
 _LARGEST = 1e100
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _VALUES_AT_ONCE = 4096, 2**24
 _LARGEST_OFFSET = 2.0
 _BISECTIONS = 16
 
@@ -43,8 +43,13 @@ def summarise(x: NDArray[Any], target: NDArray[Any] | None) -> Summary:
     return np.hstack([_moments(x), [[0.0], [1.0]] if target is None else _moments(target[:, None])])
 
 
+def _blocks(x: NDArray[Any]) -> list[slice]:
+    step = min(_ROWS_AT_ONCE, max(1, _VALUES_AT_ONCE // max(1, x[:1].size)))
+    return [slice(start, start + step) for start in range(0, len(x), step)]
+
+
 def _moments(x: NDArray[Any]) -> Summary:
-    blocks = [x[start : start + _ROWS_AT_ONCE] for start in range(0, len(x), _ROWS_AT_ONCE)]
+    blocks = [x[block] for block in _blocks(x)]
     over: dict[str, Any] = {"axis": (0, *range(2, x.ndim)), "keepdims": True}
     count = np.sum([(block == block).sum(**over) for block in blocks], axis=0)
     mean = sum(np.nansum(block, dtype=np.float64, **over) for block in blocks) / np.maximum(count, 1)
@@ -83,18 +88,21 @@ def input_limits(scaling: Scaling | None) -> list[float]:
     return [limit or INPUT_LIMIT for limit in scaling.limit] if scaling and scaling.limit else [INPUT_LIMIT]
 
 
+def has_large_ids(x: NDArray[Any]) -> bool:
+    return bool(x.dtype.kind in "iu" and x.size and 2**24 < max(int(x.max()), -int(x.min())) < 2**63)
+
+
 def scaled_inputs(x: NDArray[Any], scaling: Scaling | None) -> NDArray[Any]:
     """In float32, except for unscaled integers that it would round. A missing value becomes 0: if scaled, the mean."""
     if scaling is None:
-        if x.dtype.kind in "iu" and x.size and 2**24 < max(int(x.max()), -int(x.min())) < 2**63:
+        if has_large_ids(x):
             return x.astype(np.int64, order="C")
         return np.nan_to_num(x.astype(np.float32, order="C"), nan=0.0)
     result, shape = np.empty(x.shape, dtype=np.float32), (-1, *[1] * (x.ndim - 2))
     mean, deviation = np.reshape(scaling.mean, shape), np.reshape(scaling.deviation, shape)
     limit = np.reshape(input_limits(scaling), shape)
-    for start in range(0, len(x), _ROWS_AT_ONCE):
-        scaled = (x[start : start + _ROWS_AT_ONCE] - mean) / deviation
-        result[start : start + _ROWS_AT_ONCE] = np.nan_to_num(scaled, nan=0.0).clip(-limit, limit)
+    for block in _blocks(x):
+        result[block] = np.nan_to_num((x[block] - mean) / deviation, nan=0.0).clip(-limit, limit)
     return result
 
 

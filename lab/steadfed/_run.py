@@ -17,13 +17,13 @@ from steadfed._experiment.resuming import DATA, check_resumable, record_experime
 from steadfed._experiment.scores import final_plan, summarise
 from steadfed._experiment.settings import read_experiment
 from steadfed._experiment.setup import Setup, prepare
-from steadfed._extras import require
 from steadfed._launch import check_launch, check_needs_no_network, launch
 from steadfed._report import write_report
 from steadfed._standing import cautions, warn
 from steadfed_core.errors import InputError
 from steadfed_runtime import events, storage
 from steadfed_runtime.documents import to_yaml
+from steadfed_runtime.extras import require
 from steadfed_server.store.run_folder import IDENTITY, RunFolder, clear_a_failed_start
 
 
@@ -82,6 +82,8 @@ def run(
     setup = load_setup(source, overrides or {})
     if transport == "inprocess":
         check_needs_no_network(setup)
+    if transport == "docker" and isinstance(setup.backbone, str):
+        raise InputError("the docker transport's containers hold no pretrained model. Use --transport grpc.")
     never_started = clear_a_failed_start(folder, also=(IDENTITY, Path("server.yaml"), DATA))
     if resume and not never_started:
         check_resumable(setup, folder)

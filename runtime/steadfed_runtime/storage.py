@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import safetensors
@@ -72,9 +72,19 @@ def write_json(path: Path, values: Mapping[str, Any], *, durable: bool = True, p
     write_file(path, text, durable=durable, private=private)
 
 
+class _Stored(dict[str, Any]):
+    """A key that its reader needs, and that the file lacks, is damage."""
+
+    path: Path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise DamagedFileError(f"{self.path} is damaged: it has no {key}. Restore it from a backup.")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     with _reading(path):
-        values: dict[str, Any] = json.loads(path.read_bytes())
+        values = _Stored(json.loads(path.read_bytes()))
+        values.path = path
         _check_format(path, values)
     return values
 

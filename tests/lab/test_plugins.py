@@ -5,11 +5,13 @@ import pytest
 import torch
 
 import steadfed
+from steadfed import InputError
 from steadfed._run import load_setup
 from steadfed._use.export import export
 from steadfed._use.predict import predict
 from steadfed_core.methods.values import Point
 from steadfed_core.models.shared import SharedModel
+from steadfed_core.settings.plugin import Plugin
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.inference.site_model import SiteModel
 from steadfed_worker.learning.client import Client
@@ -92,3 +94,13 @@ def test_bad_plugins_are_explained_before_anything_starts(tmp_path, overrides, m
 def test_a_rule_must_return_one_vector(tmp_path):
     with pytest.raises(steadfed.InputError, match=r"misshapen_rule must map an \(n, d\) tensor"):
         run_small(tmp_path, {"defence.aggregator": "support.my_models:misshapen_rule"})
+
+
+def test_frozen_weights_in_another_order_are_another_backbone(tmp_path):
+    def named(**options):
+        return Plugin(name="support.my_models:Fixed", options=options)
+
+    site = run_small(tmp_path / "run", {"model.backbone": named().name, "rounds": 1}).folder / "sites/client-00"
+    SiteModel.load(site, CPU, named())
+    with pytest.raises(InputError, match="frozen values"):
+        SiteModel.load(site, CPU, named(flipped=True))

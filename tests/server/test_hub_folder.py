@@ -181,3 +181,10 @@ def test_a_study_that_cannot_run_is_not_offered(hub, tmp_path, options, cause):
     assert cause in command(tmp_path, "hub", "submit", "hub", "study.yaml", *options, status=2)
     assert hub.study_names == []
     assert "has no study s" in command(tmp_path, "hub", "wait", "hub", "s", status=2)
+
+
+def test_a_file_that_lacks_a_key_is_named_as_damaged(hub):
+    (hub.path / "status.json").write_text('{"format": 1}')
+    command(hub.path, "hub", "status", hub.path)
+    (hub.path / "hub.json").write_text('{"format": 1}')
+    assert "hub.json is damaged: it has no address" in command(hub.path, "hub", "invite", hub.path, "a", status=2)

@@ -42,3 +42,11 @@ def forking_loader(path):
 
 def misshapen_rule(vectors, f):
     return vectors.mean(dim=0, keepdim=True)
+
+
+class Fixed(nn.Sequential):
+    """Its first layer is given, as pretrained weights are."""
+
+    def __init__(self, _shape, flipped=False):
+        super().__init__(nn.Flatten(), nn.Linear(64, 8).requires_grad_(False), nn.Linear(8, 4))
+        self[1].weight.copy_(torch.arange(512).view(8, 64).flip([0] * flipped) / 4096)

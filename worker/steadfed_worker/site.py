@@ -1,12 +1,14 @@
 """What a worker is told about a client on its own command line. Nothing here imports torch."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote
 
 from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,15 @@ class Site:
 class OwnCode:
     """The code that a worker's command line names. It runs no other, whatever a coordinator asks."""
 
-    backbone: Plugin | None = None
+    backbone: Plugin | str | None = None  # a `str` is a pretrained model's name, or its folder's absolute path
     plugins: tuple[str, ...] = ()  # classes of methods, compressors and metrics
+
+    def with_approved(self, asked: object) -> Self:
+        """To approve a study is to name its pretrained model. A folder on the command line stands in for any."""
+        has_folder = isinstance(self.backbone, str) and Path(self.backbone).is_absolute()
+        if isinstance(asked, Pretrained) and asked.can_be_fetched and not has_folder:
+            return replace(self, backbone=asked.name)
+        return self
 
 
 @dataclass(frozen=True)

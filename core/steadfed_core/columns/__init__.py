@@ -1,6 +1,7 @@
 """The kinds of a table's column. Each file has one: its settings, its inputs, and how `init` chooses it."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
@@ -10,6 +11,7 @@ from steadfed_core.columns.category import Category
 from steadfed_core.columns.date import Date
 from steadfed_core.columns.levels import Levels
 from steadfed_core.columns.number import Number
+from steadfed_core.columns.text import Text
 
 _NUMBER = Number()
 
@@ -36,7 +38,8 @@ Written = Annotated[
     | Annotated[list[str], Field(min_length=1), Tag("[levels]")]
     | Annotated[Number, Tag("number")]
     | Annotated[Category, Tag("category")]
-    | Annotated[Date, Tag("date")],
+    | Annotated[Date, Tag("date")]
+    | Annotated[Text, Tag("text")],
     Discriminator(_form),
     BeforeValidator(_spelled_out),
 ]
@@ -50,4 +53,6 @@ def column_of(written: Written) -> Column:
 
 def expand(columns: Mapping[str, Column], raw: Values, xp: Any) -> Values:
     """From one raw value for each column to the unscaled inputs. `xp` is numpy or torch, whichever `raw` is."""
-    return xp.concat([column.inputs(raw[:, i : i + 1], xp) for i, column in enumerate(columns.values())], axis=1)
+    spans = pairwise(accumulate((column.raw_width for column in columns.values()), initial=0))
+    parts = [column.inputs(raw[:, start:end], xp) for column, (start, end) in zip(columns.values(), spans, strict=True)]
+    return xp.concat(parts, axis=1)

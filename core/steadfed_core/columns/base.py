@@ -28,6 +28,7 @@ class Input:
     part: str = ""
     deviation: float | None = None
     limit: float | None = None  # in deviations, if it is to be held closer than other inputs
+    is_id: bool = False  # it names something, so it is neither summarised nor scaled
 
     @property
     def name(self) -> str:
@@ -35,7 +36,7 @@ class Input:
 
 
 class Cells(Protocol):
-    """One column of a site's table, read in any of three ways. NaN is a missing value."""
+    """One column of a site's table, read in any of four ways. NaN is a missing value."""
 
     def numbers(self) -> NDArray[np.float64]: ...
 
@@ -45,16 +46,24 @@ class Cells(Protocol):
     def days(self, order: DateOrder | None, near_year: int | None, *, dated: bool) -> NDArray[np.float64]:
         """Days since 1970 began. Unless a value must be `dated`, it may be a time of day alone."""
 
+    def tokens(self, count: int) -> NDArray[np.float64]:
+        """That many ids for each cell, from the backbone's tokeniser."""
+
 
 class Column(Section):
     """A cell is read as one raw value, and the raw value becomes one or more inputs."""
+
+    @property
+    def raw_width(self) -> int:
+        """How many numbers a raw value is."""
+        return 1
 
     @abstractmethod
     def read(self, cells: Cells) -> NDArray[np.float64]: ...
 
     @abstractmethod
     def inputs(self, raw: Values, xp: Any) -> Values:
-        """From float64 (rows, 1) to (rows, inputs). An input that is NaN later becomes its mean."""
+        """From float64 (rows, raw_width) to (rows, inputs). An input that is NaN later becomes its mean."""
 
     @abstractmethod
     def describe_inputs(self, name: str) -> list[Input]: ...

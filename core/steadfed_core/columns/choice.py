@@ -16,6 +16,7 @@ from steadfed_core.columns.base import DateOrder
 from steadfed_core.columns.category import Category, LabelSummary
 from steadfed_core.columns.date import Date, DateSummary
 from steadfed_core.columns.number import Number, NumberSummary
+from steadfed_core.columns.text import Text
 from steadfed_core.errors import listing
 from steadfed_core.settings.base import Section
 
@@ -39,6 +40,9 @@ class LeftOut:
     reason: str
 
 
+FREE_TEXT = LeftOut("it is free text, which only a pretrained --backbone can read")
+
+
 class UnsettledOrderError(Exception):
     """The sites' dates do not tell whether the day or the month comes first."""
 
@@ -59,8 +63,10 @@ def choose(sites: Mapping[str, ColumnSummary], order: DateOrder | None = None) -
         number = Number.chosen(shapes, missing=_often_missing(summaries))
         return number if number.log_above or number.missing else "number"
     labels = [site.labels for site in summaries if site.labels is not None]
-    if looks == "text" or not labels:
-        return LeftOut("it is free text, which cannot be learnt from yet")
+    if looks == "text":
+        return Text()
+    if not labels:
+        return FREE_TEXT
     return Category.chosen(labels)
 
 

@@ -11,6 +11,7 @@ from steadfed_core.models.custom import build_custom
 from steadfed_core.models.site_means import AppendSiteMeans
 from steadfed_core.settings.model import Backbone, Cnn, Identity, Linear, Mlp, MnistCnn, ResNet18
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 
 
 def build_backbone(settings: Backbone, shape: Sequence[int]) -> tuple[nn.Module, int]:
@@ -31,6 +32,8 @@ def build_backbone(settings: Backbone, shape: Sequence[int]) -> tuple[nn.Module,
             return _cnn(settings, shape), settings.widths[-1]
         case ResNet18():
             return _resnet18(shape[0], settings.norm), 512
+        case Pretrained():
+            raise ValueError("a pretrained backbone comes from files: use steadfed_runtime.models.shared_model")
 
 
 class _WithInput(nn.Sequential):

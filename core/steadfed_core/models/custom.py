@@ -1,7 +1,6 @@
 """Builds a user's own backbone, and makes it look like a built-in one: a batch in, float32 features out."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -115,14 +114,3 @@ def _tensors(output: Any) -> list[Tensor]:
     if isinstance(output, Mapping):
         output = [output[key] for key in dict.fromkeys([*_FEATURES, *output]) if key in output]
     return [tensor for part in output for tensor in _tensors(part)] if isinstance(output, list | tuple) else []
-
-
-def fingerprint(module: nn.Module) -> str:
-    """Of what must be the same everywhere but is never sent: the layout, and the frozen values."""
-    digest = hashlib.sha256()
-    for name, parameter in module.named_parameters():
-        digest.update(f"{name} {tuple(parameter.shape)} {parameter.requires_grad}".encode())
-        if not parameter.requires_grad:
-            # To three digits, since random initial values differ in their last bit between processors.
-            digest.update(f"{float(parameter.double().abs().sum()):.3g}".encode())
-    return digest.hexdigest()[:16]

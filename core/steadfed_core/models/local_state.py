@@ -129,3 +129,15 @@ class LocalState(Buffers):
         with self.training(0, 2), torch.no_grad():
             for _ in range(_WARM_UP_STEPS):
                 self._forward(rows[torch.randperm(len(rows))[:_WARM_UP_ROWS]])
+
+
+class DropoutOnly(LocalState):
+    """For a pretrained backbone, whose buffers stay as they came."""
+
+    def __init__(self, module: nn.Module, forward: Callable[[Tensor], Tensor], example: Tensor) -> None:
+        super().__init__(module, forward, example)
+        self._frozen_norms += self._live_norms.values()
+        self._live_norms, self.learnt = {}, []
+
+    def _current(self) -> dict[str, Tensor]:
+        return {}

@@ -1,21 +1,27 @@
 """The shared part of a model, seen as one flat vector `x`."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from steadfed_core.models.backbones import build_backbone
-from steadfed_core.models.custom import CustomBackbone, fingerprint
+from steadfed_core.models.custom import CustomBackbone, build_custom
+from steadfed_core.models.fingerprints import common_hash, fingerprint, frozen_hashes
 from steadfed_core.models.flat import FlatParameters
-from steadfed_core.models.local_state import LocalState, storable
+from steadfed_core.models.local_state import DropoutOnly, LocalState, storable
+from steadfed_core.models.pretrained import PretrainedBackbone
 from steadfed_core.models.site_means import AppendSiteMeans
 from steadfed_core.problems import problem_of
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_core.settings.schema import Schema
+
+Load = Callable[[Pretrained, Schema], tuple[PretrainedBackbone, int]]  # also gives its width
 
 
 class SharedModel:
@@ -25,21 +31,29 @@ class SharedModel:
     and frozen ones not at all.
     """
 
-    def __init__(self, model: Model, data: Schema, seed: int, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, model: Model, data: Schema, seed: int, device: torch.device, load: Load | None = None) -> None:
+        self.device, self._seed, self._shape = device, seed, data.input_shape
         self._trains_in_bfloat16, self._autocast = model.precision == "bfloat16" and model.has_trained_backbone, False
         self.outputs = problem_of(data, model).outputs
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.backbone, self.width = build_backbone(model.backbone, data.input_shape)
+            self.backbone, self.width = (
+                load(model.backbone, data)
+                if load and isinstance(model.backbone, Pretrained)
+                else build_backbone(model.backbone, data.input_shape)
+            )
             self.common = model.head.common_layer(self.width, self.outputs)
         self.plugin = model.backbone if isinstance(model.backbone, Plugin) else None
         self.custom = self.backbone if isinstance(self.backbone, CustomBackbone) else None
+        self.pretrained = self.backbone if isinstance(self.backbone, PretrainedBackbone) else None
         named = self.backbone if self.custom is None else self.custom.module  # files use the user's own names
         self.module = nn.ModuleDict({"backbone": named} | ({"head": self.common} if self.common else {}))
         self.fingerprint = fingerprint(self.module) if self.plugin else None
         self.module.to(device).eval()
         self.local = None if self.custom is None else LocalState(named, self.features, self.custom.example.to(device))
+        if self.pretrained is not None:
+            self.fingerprint = self.pretrained.digest
+            self.local = DropoutOnly(named, self.features, torch.empty(0, device=device))
         self._flat = FlatParameters(self.module, unruly=self.custom is not None)
         self.x = self._flat.x
         # By name, the buffer that takes the means of whichever site is using the model, if the backbone has one.
@@ -48,6 +62,15 @@ class SharedModel:
             for name, layer in self.module.named_modules()
             if isinstance(layer, AppendSiteMeans)
         }
+
+    @cached_property
+    def frozen_hash(self) -> str | None:
+        """Of a custom backbone's frozen weights, if it brings any."""
+        if self.plugin is None or not (own := frozen_hashes(self.module["backbone"])):
+            return None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self._seed + 1)
+            return common_hash(own, frozen_hashes(build_custom(self.plugin, self._shape)[0].module))
 
     @property
     def d(self) -> int:
@@ -61,7 +84,12 @@ class SharedModel:
         return self._flat.named(x)
 
     def tensors(self) -> dict[str, Tensor]:
-        """Everything that defines it now, frozen parameters and buffers included, in dtypes that NumPy has."""
+        """Everything that defines it now, frozen parameters and buffers included, in dtypes that NumPy has.
+
+        What a pretrained backbone's files hold is left to them.
+        """
+        if self.pretrained is not None:
+            return self.named(self.x)
         parameters = {name: storable(parameter) for name, parameter in self.module.named_parameters()}
         buffers = self.local.buffers() if self.local else {}
         return (
@@ -85,6 +113,7 @@ class SharedModel:
 
     def features(self, inputs: Tensor) -> Tensor:
         """In float32, whatever the precision in which the backbone computed them."""
+        inputs = inputs.to(self.device)
         if not self._autocast:
             return self._features(inputs)
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):

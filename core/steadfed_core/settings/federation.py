@@ -25,6 +25,7 @@ from steadfed_core.settings.cohort import Cohort
 from steadfed_core.settings.defence import Defence
 from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_core.settings.privacy import Allowance, Privacy
 from steadfed_core.settings.schema import Scaling, Schema
 from steadfed_core.settings.variant import plugins_of
@@ -125,7 +126,8 @@ class Plan(Section, _Learning):
     compression: AnyCompressor
     wire_type: WireType = "float32"
     metrics: Metrics | None = added(None)
-    fingerprint: str | None = None  # of a custom backbone
+    fingerprint: str | None = None  # of a custom backbone's layout, or of a pretrained one's files
+    frozen_hash: str | None = added(None)  # of a custom backbone's frozen weights
     test_rows_join_after: Count | None = added(None)  # that round, under `final_fit`
     privacy: Allowance | None = added(None)
     validates: bool = added(False)  # under `patience`: sites hold some training rows out, and report their loss
@@ -213,17 +215,19 @@ class Federation(Training, _Learning):
         """The one that defends it."""
         return self.full_stage() if self.defence.over == "roster" else self.sampling_stage(kind)
 
-    def plan(self, run_id: str, fingerprint: str | None = None) -> Plan:
-        """It leaves out a custom backbone's name and options, which are each site's own to give."""
-        custom = isinstance(self.model.backbone, Plugin)
+    def plan(self, run_id: str, fingerprint: str | None = None, frozen_hash: str | None = None) -> Plan:
+        """It leaves out a custom backbone's name and options, and a folder's path: those are each site's to give."""
+        backbone = Plugin(name="") if isinstance(self.model.backbone, Plugin) else self.model.backbone
+        backbone = backbone.for_sites() if isinstance(backbone, Pretrained) else backbone
         return Plan(
             run_id=run_id,
             seed=self.seed,
             threads=self.threads,
             deadline=self.cohort.deadline,
             data=self.data,
-            model=self.model.model_copy(update={"backbone": Plugin(name="")}) if custom else self.model,
+            model=self.model.model_copy(update={"backbone": backbone}),
             fingerprint=fingerprint,
+            frozen_hash=frozen_hash,
             method=self.method,
             compression=self.compression,
             wire_type=self.wire_type,

@@ -17,6 +17,7 @@ class Layout(Section):
     channels: Literal["first", "last"] | None = added(None)  # in arrays whose shape does not tell
     white: dict[Depth, Positive] | None = added(None)  # the stored value that is read as 255
     background: Annotated[int, Field(ge=0, le=255)] | None = added(None)  # the grey behind transparent pixels
+    crop: bool | None = added(None)  # whether an image of other proportions keeps its middle, or is squeezed
     raw_inputs: bool | None = added(None)  # whether the inputs, such as ids, are spared standardisation
 
     def layout_keys(self) -> dict[str, Any]:

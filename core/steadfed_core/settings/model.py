@@ -9,6 +9,7 @@ from steadfed_core.problems.decisions import Goal
 from steadfed_core.problems.losses import AnyLoss, Squared
 from steadfed_core.settings.base import BARE_KIND, BY_KIND, Count, NonNegative, Section, added
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Timm, Transformer
 
 
 class Identity(Section):
@@ -48,7 +49,9 @@ class ResNet18(Section):
     norm: Literal["layer", "group"] = "layer"
 
 
-Backbone = Annotated[Identity | Linear | Mlp | Cnn | MnistCnn | ResNet18 | Plugin, BY_KIND, BARE_KIND]
+Backbone = Annotated[
+    Identity | Linear | Mlp | Cnn | MnistCnn | ResNet18 | Timm | Transformer | Plugin, BY_KIND, BARE_KIND
+]
 
 
 def _expecting(forms: str) -> WrapValidator:
@@ -89,4 +92,4 @@ class Model(Section):
 
     @property
     def needs_images(self) -> bool:
-        return isinstance(self.backbone, Cnn | MnistCnn | ResNet18)
+        return isinstance(self.backbone, Cnn | MnistCnn | ResNet18 | Timm)

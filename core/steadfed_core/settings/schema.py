@@ -1,11 +1,14 @@
 """What every site's data looks like. The coordinator knows this much of the data, and no more."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from steadfed_core.columns import Written, column_of
 from steadfed_core.columns.base import Column, Input
+from steadfed_core.columns.text import Text
 from steadfed_core.settings.base import Count, Section, added
 from steadfed_core.settings.layout import Layout
 from steadfed_core.settings.notation import Notation
@@ -83,8 +86,18 @@ class Schema(Layout):
             inputs = self.inputs
             deviation = [each.deviation or found for each, found in zip(inputs, agreed.deviation, strict=True)]
             limit = [each.limit for each in inputs] if any(each.limit for each in inputs) else None
-            agreed = agreed.model_copy(update={"deviation": deviation, "limit": limit})
+            mean = [0.0 if each.is_id else found for each, found in zip(inputs, agreed.mean, strict=True)]
+            agreed = agreed.model_copy(update={"mean": mean, "deviation": deviation, "limit": limit})
         return self.model_copy(update={"scaling": agreed})
+
+    @property
+    def texts(self) -> list[str]:
+        """The names of the text columns."""
+        return [name for name, written in (self.columns or {}).items() if isinstance(written, Text)]
+
+    def without_ids(self, x: NDArray[Any]) -> NDArray[Any]:
+        """Unscaled inputs with 0 for each token, for whatever takes inputs to be quantities."""
+        return np.where([each.is_id for each in self.inputs], 0.0, x) if self.texts else x
 
     @property
     def input_shape(self) -> tuple[int, ...]:

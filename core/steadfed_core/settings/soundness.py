@@ -10,6 +10,7 @@ from steadfed_core.settings.base import SettingError, suggest
 from steadfed_core.settings.defence import unfit_over_roster
 from steadfed_core.settings.federation import Federation, Stage
 from steadfed_core.settings.model import Model
+from steadfed_core.settings.pretrained import Pretrained, Transformer
 from steadfed_core.settings.schema import Schema
 
 
@@ -35,7 +36,25 @@ def check(federation: Federation) -> None:
 def _check_model(model: Model, data: Schema) -> None:
     model.head.check(model)
     problem_of(data, model).check()
-    shape = data.input_shape
+    shape, backbone = data.input_shape, model.backbone
+    if data.texts and not isinstance(backbone, Transformer):
+        raise SettingError(
+            "model.backbone",
+            f"the column {data.texts[0]} is text, which model.backbone {backbone.kind} cannot read.\n"
+            "Set it to {kind: transformer, name: NAME}, or leave the column out.",
+        )
+    if isinstance(backbone, Transformer) and not data.texts and len(shape) != 3:
+        raise SettingError(
+            "model.backbone",
+            "a transformer reads text or images, and the data has neither.\n"
+            "Make a column {kind: text} under data.columns, or set model.backbone to {kind: mlp}.",
+        )
+    if isinstance(backbone, Pretrained) and len(shape) == 3 and shape[0] > 4:
+        raise SettingError(
+            "model.backbone",
+            f"a pretrained backbone takes images of 1 to 4 channels, but an example has shape {shape}.\n"
+            "Check data.shape and data.channels.",
+        )
     if model.needs_images and (len(shape) != 3 or min(shape[1:]) < 4):
         raise SettingError(
             "model.backbone",

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from steadfed._cli.options import Epsilon
+from steadfed._cli.options import Epsilon, PretrainedName
 from steadfed._cli.tables import TaskName
 from steadfed_core.errors import InputError, listing
 
@@ -22,6 +22,7 @@ def draft(
         Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 01/02/03, where no date settles it.")
     ] = None,
     epsilon: Epsilon = None,
+    backbone: PretrainedName = None,
     without: Annotated[list[str] | None, typer.Option(metavar="SITE", help="A site to ignore. Repeatable.")] = None,
     wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For the sites' descriptions.")] = 120.0,
 ) -> None:
@@ -45,7 +46,8 @@ def draft(
     if unknown := sorted(set(without or ()) - set(answers)):
         raise InputError(f"--without {unknown[0]}: the hub has no such site. It has {listing(answers, 30)}.")
     with notes():
-        text, schema = merge({s: a for s, a in answers.items() if s not in (without or ())}, question, date_order)
+        kept = {site: answer for site, answer in answers.items() if site not in (without or ())}
+        text, schema = merge(kept, question, date_order, backbone, out)
     storage.write_file(out, text)
     print(
         f"Wrote {out}: {len(schema.columns or ())} columns, {schema.task}.\n"

@@ -44,8 +44,13 @@ Keepalive = Annotated[
 Backbone = Annotated[
     str | None,
     typer.Option(
-        metavar="MODULE:NAME", help="The custom backbone, if the federation has one; or {kind: ..., options: ...}."
+        metavar="NAME",
+        help="A pretrained model's name or folder; or custom code, as MODULE:NAME or {kind: ..., options: ...}.",
     ),
+]
+PretrainedName = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The pretrained model for text or images: its name on the Hub, or its folder."),
 ]
 Plugins = Annotated[
     list[str] | None,
@@ -69,7 +74,13 @@ def own_code(backbone: str | None, plugins: list[str] | None) -> "OwnCode":
     from steadfed_worker.site import OwnCode
 
     classes = (plugin(text, "--plugin") for text in plugins or [])
-    return OwnCode(plugin(backbone, "--backbone"), tuple(each.name for each in classes if each))
+    return OwnCode(own_backbone(backbone), tuple(each.name for each in classes if each))
+
+
+def own_backbone(text: str | None) -> "Plugin | str | None":
+    from steadfed_runtime.pretrained.files import located, names_pretrained
+
+    return located(text, Path()) if text is not None and names_pretrained(text) else plugin(text, "--backbone")
 
 
 def plugin(text: str | None, flag: str) -> "Plugin | None":

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from steadfed._cli.options import Backbone, Device, Epsilon, Loader, SafetyNet, plugin
+from steadfed._cli.options import Backbone, Device, Epsilon, Loader, PretrainedName, SafetyNet, own_backbone, plugin
 from steadfed_core.errors import InputError
 
 if TYPE_CHECKING:
+    from steadfed_core.settings.federation import Federation
     from steadfed_worker.inference.site_model import SiteModel
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE_DIR", help="A worker's --state, or RUN/sites/NAME.")]
@@ -23,9 +24,9 @@ class TaskName(StrEnum):
 
 
 def init(
-    data: Annotated[Path, typer.Argument(help="A table, or a folder with one table for each site.")],
-    target: Annotated[str, typer.Option(help="The column to predict.")],
+    data: Annotated[Path, typer.Argument(help="A table, a folder with one for each site, or SITE/CLASS/image.")],
     out: Annotated[Path, typer.Option(help="The experiment file to write.")],
+    target: Annotated[str | None, typer.Option(help="The column to predict. Images need none.")] = None,
     client_column: Annotated[str | None, typer.Option(help="The column that says whose a row is.")] = None,
     task: Annotated[TaskName | None, typer.Option(help="By default it is guessed from the target.")] = None,
     classes: Annotated[
@@ -35,9 +36,10 @@ def init(
         Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 01/02/03, where no date settles it.")
     ] = None,
     epsilon: Epsilon = None,
+    backbone: PretrainedName = None,
     coordinator: Annotated[Path | None, typer.Option(help="Also write a file for `steadfed server`.")] = None,
 ) -> None:
-    """Write an experiment file that fits your tables."""
+    """Write an experiment file that fits your tables or images."""
     from steadfed._cli.display import notes
     from steadfed._experiment.draft import draft_federation
     from steadfed._use.outputs import check_output
@@ -51,19 +53,38 @@ def init(
         check_output(path)
     try:
         with notes():
-            merged = classes and parse_yaml(classes, "--classes")
-            text, federation = draft_federation(
-                data, target, client_column, task and task.value, merged, out, date_order, epsilon
-            )
+            if target is None:
+                text, federation = _draft_images(
+                    data, out, backbone, [client_column, task, classes, date_order, epsilon]
+                )
+            else:
+                merged = classes and parse_yaml(classes, "--classes")
+                text, federation = draft_federation(
+                    data, target, client_column, task and task.value, merged, out, date_order, epsilon, backbone
+                )
     except SettingError as error:
         raise InputError(str(error)) from None
     storage.write_file(out, text)
     if coordinator is not None:
         storage.write_file(coordinator, to_yaml(federation.plain()))
+    if target is None:
+        print(f"Wrote {out}: {len(federation.names)} sites, {len(federation.data.classes or ())} classes of image.")
+        print(f"Next: steadfed run {out}")
+        return
     print(
         f"Wrote {out}: {len(federation.names)} sites, {len(federation.data.columns or ())} columns, "
         f"{federation.data.task}.\nCheck its columns, then: steadfed run {out}"
     )
+
+
+def _draft_images(data: Path, out: Path, backbone: str | None, for_tables: list[object]) -> tuple[str, "Federation"]:
+    from steadfed._experiment.draft_images import draft_images
+
+    if not data.exists():
+        raise InputError(f"{data} does not exist. Check the path.")
+    if any(each is not None for each in for_tables) or not (data.is_dir() and any(data.glob("*/*"))):
+        raise InputError("a table needs --target, the column to predict. Images, as SITE/CLASS/image, need only --out.")
+    return draft_images(data, out, backbone)
 
 
 def report(
@@ -156,4 +177,4 @@ def load_model(folder: Path, backbone: str | None, device: str) -> "SiteModel":
     from steadfed_worker.inference.site_model import SiteModel
 
     search_in(Path())
-    return SiteModel.load(folder, choose_device(device), plugin(backbone, "--backbone"))
+    return SiteModel.load(folder, choose_device(device), own_backbone(backbone))

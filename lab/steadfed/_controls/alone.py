@@ -16,11 +16,11 @@ from steadfed_core.compressors import NoCompression
 from steadfed_core.heads import SharedHead
 from steadfed_core.methods import Momentum
 from steadfed_core.methods.values import Point
-from steadfed_core.models.shared import SharedModel
 from steadfed_core.problems import Problem
 from steadfed_core.problems.losses import Squared
 from steadfed_core.schedules.base import When
 from steadfed_core.settings.federation import Plan
+from steadfed_runtime.models import shared_model
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.alone.ridge import RidgePath
 from steadfed_worker.data.loading import split
@@ -60,7 +60,7 @@ def _each_client(
     alike = {key: getattr(plan.method, key) for key in keys}
     method, metric = Momentum(**alike, update_norm=1.0), setup.federation.headline
     plan = plan.model_copy(update={"model": model, "method": method, "compression": NoCompression()})
-    shared, validation = SharedModel(model, plan.data, plan.seed, device), for_validation(setup)
+    shared, validation = shared_model(model, plan.data, plan.seed, device), for_validation(setup)
     start = shared.x.clone()
 
     def objective(rows: Rows) -> Objective:

@@ -6,6 +6,7 @@ three sites to outvote a liar.
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from steadfed._drafting.screening import common_columns, screened
 from steadfed._experiment.draft import DataDraft, file_text
 from steadfed._experiment.draft_columns import choose_columns
 from steadfed._experiment.draft_learning import LearningDraft
+from steadfed._experiment.draft_pretrained import for_text, reads_text
 from steadfed._experiment.survey import IDENTIFIER
 from steadfed_core.columns.base import DateOrder
 from steadfed_core.columns.category import ALWAYS_LISTED, LabelSummary
@@ -38,18 +40,23 @@ _MOST_ODD_COLUMNS = 20  # that one site can have named among those left out
 
 
 def merge(
-    answers: Mapping[str, bytes | None], question: Question, order: DateOrder | None = None
+    answers: Mapping[str, bytes | None],
+    question: Question,
+    order: DateOrder | None = None,
+    backbone: str | None = None,
+    out: Path = Path(),
 ) -> tuple[str, Schema]:
     """The file's text, and its schema. It is for every site in `answers` that gave a description."""
+    wanted = reads_text(backbone, question.epsilon)
     if question.epsilon is not None:
         return merge_noisy(answers, question, order)
     survey = DescribedSurvey(screened(answers, Description), question)
-    classes, columns = survey.classes(), choose_columns(survey, order)
+    classes, columns = survey.classes(), choose_columns(survey, order, text=wanted)
     numeric = number_columns(columns.columns, question.target if survey.regression else None)
     data = DataDraft(question.target, classes, survey.notation(numeric), columns)
     schema = data.schema()
     figures = [(site.unexplained, _shares(site.target, schema)) for site in survey.sites.values()]
-    learning = LearningDraft.of(len(survey.sites), survey.rows, schema, figures)
+    learning = for_text(LearningDraft.of(len(survey.sites), survey.rows, schema, figures), schema, backbone, out)
     text = file_text(data.with_rare_class_second(learning), learning, "Offer it with `steadfed hub submit`")
     return text, schema
 

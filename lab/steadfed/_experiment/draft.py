@@ -8,6 +8,7 @@ from typing import Any
 
 from steadfed._experiment.draft_columns import ColumnsDraft, draft_columns
 from steadfed._experiment.draft_learning import LearningDraft, draft_learning
+from steadfed._experiment.draft_pretrained import Named, PretrainedDraft, for_text, reads_text
 from steadfed._experiment.draft_private import PrivateDraft
 from steadfed._experiment.forecast import trained, warn_if_too_small
 from steadfed._experiment.levels import has_codes, mixes_in_words
@@ -33,7 +34,7 @@ from steadfed_worker.data.table_formats import read_table
 
 _MOST_NUMERIC_CLASSES = 10
 
-_START = """\
+START = """\
 # {use}. docs/settings.md explains every key.
 seed: 0
 rounds: {rounds}
@@ -87,7 +88,7 @@ class DataDraft:
 
 
 def file_text(data: DataDraft, learning: LearningDraft, use: str) -> str:
-    return _START.format(use=use, rounds=learning.rounds) + data.text() + learning.text()
+    return START.format(use=use, rounds=learning.rounds) + data.text() + learning.text()
 
 
 def draft(
@@ -98,9 +99,10 @@ def draft(
     classes: Any,
     out: Path,
     date_order: DateOrder | None = None,
+    backbone: Named | None = None,
 ) -> str:
     """The file's text. Its data path is relative to `out`."""
-    return draft_federation(data, target, client_column, task, classes, out, date_order)[0]
+    return draft_federation(data, target, client_column, task, classes, out, date_order, None, backbone)[0]
 
 
 def draft_federation(
@@ -112,6 +114,7 @@ def draft_federation(
     out: Path,
     date_order: DateOrder | None = None,
     epsilon: float | None = None,
+    backbone: Named | None = None,
 ) -> tuple[str, Federation]:
     """The file's text, and the federation that it stands for. The tables are read and encoded once."""
     if not data.exists():
@@ -127,7 +130,8 @@ def draft_federation(
     regression = task == "regression"
     tables = [labelled(table, target, regression=regression) for table in tables]
     count = len(tables) if client_column is None else len(spellings(tables, client_column))
-    columns = draft_columns(tables, target, client_column, date_order, regression=regression)
+    wanted = reads_text(backbone, epsilon)
+    columns = draft_columns(tables, target, client_column, date_order, regression=regression, text=wanted)
     path = quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix())
     partition = "{kind: file}" if client_column is None else f"{{kind: column, column: {quoted(client_column)}}}"
     block = DataDraft(
@@ -140,11 +144,13 @@ def draft_federation(
     with events.muted():
         settings = Document("the data", parse_yaml(block.text(), "the data")).validate(TableFiles)
         tables = as_settled(settings, read)  # as a run will have them
-        learning = draft_learning(SiteTables(tables, client_column), count, infer_schema(settings, tables))
+        schema = infer_schema(settings, tables)
+        learning = for_text(draft_learning(SiteTables(tables, client_column), count, schema), schema, backbone, out)
         if epsilon is not None:
             learning = PrivateDraft(**vars(learning), epsilon=epsilon)
         text = file_text(block.with_rare_class_second(learning), learning, "Train with `steadfed run` on this file")
-        experiment, document = read_experiment(parse_yaml(text, str(out)), {"data.path": data})
+        named = {"model.backbone.name": learning.backbone.name} if isinstance(learning, PretrainedDraft) else {}
+        experiment, document = read_experiment(parse_yaml(text, str(out)), {"data.path": data} | named)
         with document.locating():
             roster = {"default": client_names(experiment.data, tables)}
             federation = federation_of(experiment, roster, infer_schema(experiment.data, tables))

@@ -11,10 +11,11 @@ from steadfed._experiment.yaml_text import flow, quoted
 from steadfed_core.columns import Written, column_of
 from steadfed_core.columns.base import DateOrder
 from steadfed_core.columns.category import Category
-from steadfed_core.columns.choice import LeftOut, UnsettledOrderError, choose
+from steadfed_core.columns.choice import FREE_TEXT, LeftOut, UnsettledOrderError, choose
 from steadfed_core.columns.date import Date
 from steadfed_core.columns.number import Number
 from steadfed_core.columns.target import target_min, target_power
+from steadfed_core.columns.text import Text
 from steadfed_core.errors import InputError
 from steadfed_runtime import events
 from steadfed_worker.data.labels import note_near_twins
@@ -47,16 +48,27 @@ class ColumnsDraft:
 
 
 def draft_columns(
-    tables: Sequence[Table], target: str, client_column: str | None, order: DateOrder | None, *, regression: bool
+    tables: Sequence[Table],
+    target: str,
+    client_column: str | None,
+    order: DateOrder | None,
+    *,
+    regression: bool,
+    text: bool | None = False,
 ) -> ColumnsDraft:
-    return choose_columns(TableSurvey(SiteTables(tables, client_column), target, regression), order)
+    return choose_columns(TableSurvey(SiteTables(tables, client_column), target, regression), order, text=text)
 
 
-def choose_columns(survey: Survey, order: DateOrder | None) -> ColumnsDraft:
+def choose_columns(survey: Survey, order: DateOrder | None, *, text: bool | None = False) -> ColumnsDraft:
+    """`text` says whether to read free text. With None, it is read if there is nothing else."""
     columns: dict[str, Written] = {}
     left_out: dict[str, str] = {}
-    for name in survey.names:
-        chosen = survey.rules_out(name) or _choose(survey, name, order)
+    found = {name: survey.rules_out(name) or _choose(survey, name, order) for name in survey.names}
+    if text and not any(isinstance(each, Text) for each in found.values()):
+        raise InputError("--backbone is for text or images, but no column looks like text. Leave it out.")
+    text = all(isinstance(each, Text | LeftOut) for each in found.values()) if text is None else text
+    for name, chosen in found.items():
+        chosen = FREE_TEXT if isinstance(chosen, Text) and not text else chosen
         if isinstance(chosen, Number) and chosen.missing and survey.rows < FEW_ROWS:
             telling = tells_of_target(survey.missing_tests(name))
             chosen = Number(log_above=chosen.log_above, missing=telling) if telling or chosen.log_above else "number"
@@ -83,7 +95,7 @@ def _choose(survey: Survey, name: str, order: DateOrder | None) -> Written | Lef
             f"column {name}: {error}. Say which is right with --date-order (dmy is day-first, mdy month-first), "
             "or write the dates like 2016-07-04."
         ) from None
-    if isinstance(chosen, LeftOut | Date):
+    if isinstance(chosen, LeftOut | Date | Text):
         return chosen
     if survey.identifies(name, summaries, numeric=isinstance(column_of(chosen), Number)):
         return IDENTIFIER

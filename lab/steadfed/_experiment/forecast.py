@@ -37,12 +37,12 @@ def trained(federation: Federation, rows: int) -> int:
 
 def forecast(federation: Federation, rows: Mapping[str, int]) -> dict[str, Forecast]:
     """`rows` are training rows, by site. A site itself goes by a noisy count, so its figures will differ a little."""
-    from steadfed_core.models.shared import SharedModel
     from steadfed_runtime.devices import choose_device
+    from steadfed_runtime.models import shared_model
     from steadfed_worker.privacy.accounting import terms_for
     from steadfed_worker.privacy.terms import Release
 
-    plan, d = federation.plan(""), SharedModel(federation.model, federation.data, 0, choose_device("cpu")).d
+    plan, d = federation.plan(""), shared_model(federation.model, federation.data, 0, choose_device("cpu")).d
 
     def of(count: int) -> Forecast:
         terms = terms_for(plan, count)

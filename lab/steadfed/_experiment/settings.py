@@ -18,6 +18,7 @@ from steadfed_core.settings.schema import Classes, Columns, Fraction, Power, Tas
 from steadfed_core.settings.variant import plugins_of
 from steadfed_runtime.documents import Document, locate
 from steadfed_runtime.plugins import search_in
+from steadfed_runtime.pretrained.files import with_folder_located
 
 Clients = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -146,4 +147,4 @@ def read_experiment(
         experiment = experiment.model_copy(update={"data": data.model_copy(update=absolute)})
     if experiment.start_from is not None:
         experiment = experiment.model_copy(update={"start_from": locate(base, experiment.start_from)})
-    return experiment, document
+    return experiment.model_copy(update={"model": with_folder_located(experiment.model, base)}), document

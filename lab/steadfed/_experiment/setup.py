@@ -20,6 +20,7 @@ from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation, Training
 from steadfed_core.settings.link import LinkProfile
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import storage
 from steadfed_worker.data import cells
@@ -47,9 +48,9 @@ class Setup:
         return derive(_root_secret(self.experiment), "coordinator")
 
     @property
-    def backbone(self) -> Plugin | None:
+    def backbone(self) -> Plugin | str | None:
         backbone = self.federation.model.backbone
-        return backbone if isinstance(backbone, Plugin) else None
+        return backbone if isinstance(backbone, Plugin) else backbone.name if isinstance(backbone, Pretrained) else None
 
     @property
     def code(self) -> OwnCode:
@@ -101,7 +102,7 @@ def prepare(experiment: Experiment, like: Setup | None = None) -> Setup:
     """Raises SettingError if the experiment is unsound. `like` has the same data and seed, and saves reading it."""
     secret = _root_secret(experiment)
     if like is None:
-        schema, rows = load_sites(experiment.data, secret)
+        schema, rows = load_sites(experiment.data, secret, experiment.model)
     else:
         schema, rows = like.federation.data, {name: like.rows[name] for name in like.honest}
     honest = list(rows)

@@ -14,21 +14,22 @@ from steadfed_core.errors import InputError, listing
 from steadfed_core.randomness import generator
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import check_name
+from steadfed_core.settings.model import Model
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
-from steadfed_worker.data import cells
+from steadfed_worker.data import cells, large
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.rows import Rows, Source, array_positions, encode, hold_out
 from steadfed_worker.site import site_name
 
 
-def load_sites(data: Data, secret: bytes) -> tuple[Schema, dict[str, Rows]]:
+def load_sites(data: Data, secret: bytes, model: Model | None = None) -> tuple[Schema, dict[str, Rows]]:
     """Clients that hold the same rows share one `Rows`."""
     train, test = read_sources(data)
     if test and data.test_fraction is not None:
         raise SettingError("data.test_fraction", "data.test_fraction and data.test_path are both set.\nRemove one.")
     schema = infer_schema(data, [*train, *test])
-    parts = [encode(source, schema) for source in (*train, *test)]
+    parts = [encode(source, schema, model) for source in (*train, *test)]
     own_split = bool(test) or (data.test_fraction is None and all(part.is_train is not None for part in parts))
     flags = [
         part.is_train
@@ -36,7 +37,7 @@ def load_sites(data: Data, secret: bytes) -> tuple[Schema, dict[str, Rows]]:
         else np.full(len(part), index < len(train))
         for index, part in enumerate(parts)
     ]
-    pool = Rows(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]), np.concatenate(flags))
+    pool = Rows(large.joined([p.x for p in parts]), np.concatenate([p.y for p in parts]), np.concatenate(flags))
     del parts
 
     def split(rows: Rows, name: str) -> Rows:

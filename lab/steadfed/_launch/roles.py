@@ -12,10 +12,12 @@ from steadfed_core.settings import soundness
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_core.settings.variant import blaming
 from steadfed_runtime import events
 from steadfed_runtime.documents import Document, locate
 from steadfed_runtime.plugins import search_in, warn_if_hidden
+from steadfed_runtime.pretrained.files import pinned, with_folder_located
 from steadfed_runtime.process import run_loop
 from steadfed_runtime.wire.options import KEEPALIVE_SECONDS, Address
 from steadfed_server.store.run_folder import RunFolder
@@ -52,6 +54,7 @@ def federation_in(document: Document, folder: Path) -> Federation:
         soundness.check(federation)
     if federation.start_from is not None:
         federation = federation.model_copy(update={"start_from": locate(folder, federation.start_from)})
+    federation = federation.model_copy(update={"model": with_folder_located(federation.model, folder)})
     return fitted_to_plugins(federation, federation.plugins)
 
 
@@ -60,6 +63,8 @@ def fitted_to_plugins(federation: Federation, plugins: Iterable[Plugin]) -> Fede
     for plugin in plugins:
         plugin.load()
         warn_if_hidden(plugin)
+    if isinstance(federation.model.backbone, Pretrained):
+        return _fitted_to_pretrained(federation, federation.model.backbone)
     if isinstance(federation.model.backbone, Plugin):
         from steadfed_core.models.shared import SharedModel
         from steadfed_runtime.devices import choose_device
@@ -73,6 +78,20 @@ def fitted_to_plugins(federation: Federation, plugins: Iterable[Plugin]) -> Fede
             return federation.model_copy(update={"data": schema.model_copy(update={"raw_inputs": True})})
         events.warn("note", f"{name} rounds standardised inputs to integers. If they are ids, set standardize: false")
     return federation
+
+
+def _fitted_to_pretrained(federation: Federation, backbone: Pretrained) -> Federation:
+    """With its revision fixed. It normalises images itself."""
+    from steadfed_runtime.devices import choose_device
+    from steadfed_runtime.models import shared_model
+
+    model, schema = federation.model.model_copy(update={"backbone": pinned(backbone)}), federation.data
+    if schema.columns is None:
+        schema = schema.model_copy(update={"raw_inputs": True})
+    if schema.classes is not None and (schema.columns is None or len(schema.texts) == len(schema.columns)):
+        schema = schema.model_copy(update={"standardize": False})  # nothing is left to summarise
+    shared_model(model, schema, federation.seed, choose_device("cpu"))  # refuses what does not fit
+    return federation.model_copy(update={"model": model, "data": schema})
 
 
 class _Job(BaseModel):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_core.settings.variant import blaming
 from steadfed_runtime import events, web
 from steadfed_runtime.invitation import Invitation
@@ -54,9 +55,9 @@ class StandingSite:
             plan = desk.received(study).offer.plan
             folder, consent = folder_for(state, study, plan.run_id), Consent(state, study)
             site = replace(self.site, name=membership.site, state=folder, certs=membership.certs, consent=consent)
-            # One site may serve studies with a custom backbone and studies without.
-            custom = isinstance(plan.model.backbone, Plugin)
-            code = self.code if custom else replace(self.code, backbone=None)
+            # One site may serve studies that need its --backbone and studies that do not.
+            needed = Plugin if isinstance(self.code.backbone, Plugin) else Pretrained
+            code = self.code if isinstance(plan.model.backbone, needed) else replace(self.code, backbone=None)
             with blaming(Plugin(name=name) for name in code.plugins):
                 await Host(device, code, [], Disclosure()).run([site], Dialling(membership.hub, self.keepalive, study))
             events.emit("finished", f"it is complete; this site's folder for it is {folder}")

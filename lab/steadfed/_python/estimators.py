@@ -16,10 +16,11 @@ from steadfed._python.rows import is_table, read_arrays, write_table
 from steadfed._use.predict import with_head
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.layout import Layout
-from steadfed_core.settings.plugin import PluginChoice
+from steadfed_core.settings.plugin import Plugin, PluginChoice
 from steadfed_runtime.devices import choose_device
 from steadfed_runtime.documents import Document
 from steadfed_runtime.plugins import search_in
+from steadfed_runtime.pretrained.files import located, names_pretrained
 from steadfed_worker.data.loading import open_source
 from steadfed_worker.data.rows import inputs
 from steadfed_worker.inference.site_model import SiteModel
@@ -49,12 +50,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if schema.columns is None:
             rows = np.asarray(rows) if hasattr(rows, "iloc") or _is_nested_list(rows) else rows
             source = read_arrays(rows, "X", schema.input_shape, Layout(**schema.layout_keys()), with_labels=False)
-            return self.model.scores(inputs(source, schema)).cpu()
+            return self.model.scores(inputs(source, schema, self.model.plan.model)).cpu()
         with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
             path = Path(scratch, "X.parquet")
             with given.renaming({str(path): "X"}):
                 write_table(rows if is_table(rows) else _named(rows, list(schema.columns)), path)
-                x = inputs(open_source(path, schema, None, with_labels=False), schema)
+                x = inputs(open_source(path, schema, None, with_labels=False), schema, self.model.plan.model)
         return self.model.scores(x).cpu()
 
 
@@ -92,17 +93,21 @@ def load(
 
     Args:
         site: a worker's `--state`, or `sites/NAME` in a run's folder; or that folder, for the common model.
-        backbone: the module that `fit` was given, or a custom backbone's `package.module:name`.
+        backbone: the module that `fit` was given, a custom backbone's `package.module:name`, or the
+            folder of a pretrained model that has moved.
         device: where to compute.
 
     Raises:
         InputError: there is no such model, or it needs its backbone.
     """
-    folder, plugin = Path(site), None
+    folder = Path(site)
+    plugin: Plugin | str | None = None
     search_in(Path())
     with contextlib.ExitStack() as stack:
         if isinstance(backbone, nn.Module):
             stack.enter_context(given.giving(plugin := given.BACKBONE, backbone, "the backbone"))
+        elif isinstance(backbone, str) and names_pretrained(backbone):
+            plugin = located(backbone, Path())
         elif backbone is not None:
             plugin = Document.of("backbone", {"plugin": backbone}).validate(PluginChoice).plugin
         model = with_head(SiteModel.load(folder, choose_device(device), plugin), folder)

@@ -15,11 +15,12 @@ from torch import nn
 
 from steadfed._cli import display
 from steadfed._experiment.draft import draft
+from steadfed._experiment.draft_images import learning_for_images, sized
 from steadfed._experiment.draft_learning import LearningDraft, fit_figures
+from steadfed._experiment.draft_pretrained import Named, backbone_named
 from steadfed._experiment.schemas import infer_schema
 from steadfed._experiment.settings import ArrayFiles
 from steadfed._experiment.setup import Setup
-from steadfed._extras import require
 from steadfed._launch import check_launch, check_needs_no_network
 from steadfed._python import given
 from steadfed._python.rows import is_table, write_sites
@@ -28,6 +29,8 @@ from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.base import SettingError
 from steadfed_runtime import events
 from steadfed_runtime.documents import Document, parse_yaml
+from steadfed_runtime.extras import require
+from steadfed_runtime.pretrained.files import names_pretrained
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.rows import encode
 
@@ -53,7 +56,8 @@ def fit(
         sites: each site's rows by its name: a data frame; or arrays `(x, y)`, a Dataset or a DataLoader.
         target: the data frames' column to predict.
         task: `classification` or `regression`; by default it is guessed from the target.
-        backbone: a module from inputs to features, which is copied; or a value for `model.backbone`.
+        backbone: a module from inputs to features, which is copied; a pretrained model's name or folder; or a value
+            for `model.backbone`.
         out: the run's folder, which must be new or empty; by default a new one under `runs/`.
         overrides: values by dotted key, such as `{"method.lr": 0.1}`.
         on_round: is given each round's record. If it returns True, the next round is the last.
@@ -78,15 +82,22 @@ def fit(
         if isinstance(backbone, nn.Module):
             stack.enter_context(given.giving(given.BACKBONE, backbone, "the backbone"))
             backbone = given.BACKBONE.name
-        if backbone is not None:
+        pretrained = backbone if _is_pretrained(backbone) else None
+        if backbone is not None and pretrained is None:
             changes["model.backbone"] = backbone
         with display.notes() if verbose else contextlib.nullcontext():
-            setup = _create(sites, target, task, changes | dict(overrides or {}), folder, on_round)
+            setup = _create(sites, target, task, pretrained, changes | dict(overrides or {}), folder, on_round)
         with display.Watcher(folder.name) if verbose else contextlib.nullcontext():
             result = train(setup, folder, "inprocess", device, None, tensorboard=tensorboard)
     if verbose:
         display.print_summary(result.summary, folder)
     return result
+
+
+def _is_pretrained(backbone: Named | None) -> bool:
+    if isinstance(backbone, Mapping):
+        return backbone.get("kind") in ("timm", "transformer")
+    return isinstance(backbone, str) and names_pretrained(backbone)
 
 
 def _check(sites: Mapping[str, Any], target: str | None, task: str | None) -> None:
@@ -107,6 +118,7 @@ def _create(
     sites: Mapping[str, Any],
     target: str | None,
     task: str | None,
+    pretrained: Named | None,
     overrides: Mapping[str, Any],
     folder: Path,
     on_round: Callable[[dict[str, Any]], object] | None,
@@ -119,7 +131,11 @@ def _create(
             if lost := [name for name in sites if name.casefold() in ("readme", "licence", "license")]:
                 raise InputError(f"a file named {lost[0]} is not read as data. Give that site another name.")
             try:
-                settings = _for_arrays(arrays, task, rows) if target is None else _for_tables(rows, str(target), task)
+                settings = (
+                    _for_arrays(arrays, task, pretrained, rows)
+                    if target is None
+                    else _for_tables(rows, str(target), task, pretrained)
+                )
             except SettingError as error:
                 raise InputError(str(error)) from None
             setup = load_setup(settings, {"data.path": rows, **overrides})
@@ -134,17 +150,30 @@ def _create(
     return setup
 
 
-def _for_tables(rows: Path, target: str, task: str | None) -> Any:
-    return parse_yaml(draft(rows, target, None, task, None, rows), "the settings")
+def _for_tables(rows: Path, target: str, task: str | None, pretrained: Named | None) -> Any:
+    return parse_yaml(draft(rows, target, None, task, None, Path("settings"), None, pretrained), "the settings")
 
 
-def _for_arrays(sites: Sequence[Arrays], task: str | None, rows: Path) -> Any:
+def _for_arrays(sites: Sequence[Arrays], task: str | None, pretrained: Named | None, rows: Path) -> Any:
     labels = np.concatenate([site.y for site in sites])
     is_numeric = labels.dtype.kind == "f" and len(np.unique(labels)) > 2
     task = task or ("regression" if is_numeric else "classification")
     data = {"kind": "arrays", "path": rows, "partition": "file", "task": task}
+    if pretrained is not None:
+        learning = _for_images(sites, pretrained, classify=task == "classification")
+        return {"rounds": learning.rounds, "data": data, **parse_yaml(learning.text(), "the settings")}
     flat = [replace(site, x=site.x.reshape(len(site), math.prod(site.x.shape[1:]))) for site in sites]
     schema, rng = infer_schema(Document.of("the arrays", data).validate(ArrayFiles), flat), np.random.default_rng(0)
     figures = [fit_figures(encode(site, schema), np.arange(len(site)), schema, rng) for site in flat]
     learning = LearningDraft.of(len(sites), len(labels), schema, figures)
     return {"rounds": learning.rounds, "data": data, **parse_yaml(learning.text(), "the settings")}
+
+
+def _for_images(sites: Sequence[Arrays], named: Named, *, classify: bool) -> LearningDraft:
+    backbone, x = backbone_named(named, for_text=False), sites[0].x
+    if x.ndim != 4:
+        raise InputError(f"a pretrained backbone takes images or text, but a row has the shape {x.shape[1:]}.")
+    if x.dtype.kind == "f" and "white" not in backbone.model_fields_set and np.fmax.reduce(x, None) <= 1:
+        backbone = backbone.model_copy(update={"white": 1.0})
+    labels = [site.y.tolist() for site in sites]
+    return learning_for_images(labels, sized(backbone, min(x.shape[2:])), Path(), classify=classify)

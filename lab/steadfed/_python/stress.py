@@ -56,7 +56,7 @@ def stress(
         jobs=jobs,
         device=device,
     )
-    return Result(folder, storage.read_json(folder / "summary.json"))
+    return Result(folder, dict(storage.read_json(folder / "summary.json")))
 
 
 def _flag(entries: object) -> list[str] | None:

@@ -20,13 +20,13 @@ from torch import Tensor
 from steadfed._experiment.forecast import training_rows
 from steadfed._experiment.setup import Setup
 from steadfed_core.compressors import NoCompression
-from steadfed_core.models.shared import SharedModel
 from steadfed_core.randomness import derive
 from steadfed_core.scaling import INPUT_LIMIT
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.schema import Scaling
 from steadfed_core.vectors import norm, to_bytes
 from steadfed_runtime import events
+from steadfed_runtime.models import shared_model
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
 from steadfed_worker.data.rows import Rows
@@ -94,7 +94,7 @@ def audit(setup: Setup, trials: int, device: torch.device, on_trial: Callable[[]
 def _small_plan(setup: Setup) -> tuple[Plan, int]:
     """For a site with the median site's sample rate, but fewer rows; and how many. Its inputs need no scaling."""
     federation = setup.federation
-    shared = SharedModel(federation.model, federation.data, federation.seed, torch.device("cpu"))
+    shared = shared_model(federation.model, federation.data, federation.seed, torch.device("cpu"))
     plan = federation.plan("audit", shared.fingerprint)
     assert plan.privacy is not None
     usual = float(np.median(list(training_rows(setup).values())))

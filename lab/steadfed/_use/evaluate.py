@@ -18,7 +18,7 @@ from steadfed_worker.learning.row_record import count_trained
 def evaluate(model: SiteModel, alone: SiteModel | None, folder: Path, data: Path, loader: Plugin | None) -> Verdict:
     """On all rows of `data`. An older folder has no model trained `alone`, nor its training rows' constant answer."""
     model, schema = with_head(model, folder), model.plan.data
-    rows = encode(open_source(data, schema, loader), schema)
+    rows = encode(open_source(data, schema, loader), schema, model.plan.model)
     if 2 * (known := count_trained(folder, marks_of(rows))) > len(rows):
         events.warn("note", f"{known:,} of these {len(rows):,} rows trained the model, so its scores flatter it")
     if (labels := alone.blend.alone.like_labels() if alone and alone.blend else None) is None:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from steadfed._extras import require
 from steadfed._use.outputs import check_output
 from steadfed._use.predict import head_of
 from steadfed_core.columns import expand
@@ -16,7 +15,10 @@ from steadfed_core.columns.date import Date
 from steadfed_core.errors import InputError
 from steadfed_core.models.custom import CustomBackbone
 from steadfed_core.models.linear import LinearMap
+from steadfed_core.models.pretrained import PretrainedBackbone
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_runtime import storage
+from steadfed_runtime.extras import require
 from steadfed_worker.inference.scaler import Scaler
 from steadfed_worker.inference.site_model import ALONE, MODEL, SiteModel
 
@@ -64,6 +66,9 @@ def export(model: SiteModel, folder: Path, out: Path) -> dict[str, Any]:
         require("onnx", "writing ONNX")
     check_output(out, folder / MODEL, folder / ALONE)
     module, facts = _Standalone(model, head_of(model, folder)).to(model.shared.device).eval(), _facts(model)
+    for part in module.modules():
+        if isinstance(part, PretrainedBackbone):
+            part.widen()
     for parameter in module.parameters():
         parameter.data = parameter.data.clone()  # they are views of one vector, which the format cannot say
         parameter.requires_grad_(False)
@@ -94,11 +99,15 @@ def _to_pt2(module: nn.Module, example: Tensor, facts: dict[str, Any]) -> bytes:
 
 def _facts(model: SiteModel) -> dict[str, Any]:
     schema, threshold, weights = model.plan.data, model.plan.model.threshold, model.plan.model.class_weights
+    backbone = model.plan.model.backbone
     return {
         "format": storage.FORMAT,
-        "shape": schema.input_shape if schema.columns is None else (len(schema.columns),),
+        "shape": schema.input_shape
+        if schema.columns is None
+        else (sum(each.raw_width for each in schema.kinds.values()),),
         "columns": schema.plain()["columns"],
         "raw": {name: kind.raw_form for name, kind in schema.kinds.items()},
+        **({"tokeniser": _tokeniser(backbone)} if isinstance(backbone, Pretrained) and schema.texts else {}),
         "target": schema.target,
         "classes": schema.classes and list(schema.classes),
         "threshold": threshold if isinstance(threshold, float) else None,
@@ -108,13 +117,18 @@ def _facts(model: SiteModel) -> dict[str, Any]:
     }
 
 
+def _tokeniser(backbone: Pretrained) -> dict[str, str | None]:
+    return {"name": backbone.for_sites().name, "revision": backbone.revision}
+
+
 def _needs_float64(model: SiteModel) -> bool:
     """An ONNX input has one type. It is the usual float32, unless that would round dates, ids or large offsets."""
     schema, scaling = model.plan.data, model.plan.data.input_scaling
     is_offset = scaling and any(
         abs(mean) > _FARTHEST_MEAN * deviation for mean, deviation in zip(scaling.mean, scaling.deviation, strict=True)
     )
-    return bool(is_offset or schema.raw_inputs or any(isinstance(kind, Date) for kind in schema.kinds.values()))
+    has_ids = schema.raw_inputs and model.shared.pretrained is None
+    return bool(is_offset or has_ids or any(isinstance(kind, Date) for kind in schema.kinds.values()))
 
 
 def _trial_batch(model: SiteModel, shape: tuple[int, ...]) -> Tensor:

@@ -57,7 +57,7 @@ def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugi
     check_output(out, data, folder / MODEL, folder / ALONE)
     head_of(model, folder)  # refuses before the data is read
     source = open_source(data, model.plan.data, loader, with_labels=False)
-    x = inputs(source, model.plan.data)
+    x = inputs(source, model.plan.data, model.plan.model)
     files = source.others.get("file") if isinstance(source, Arrays) else None
     first = ["row", *range(1, len(x) + 1)] if files is None else ["file", *files.tolist()]
     write_csv(out, ([name, *line] for name, line in zip(first, answer(model, folder, x), strict=True)))
@@ -66,7 +66,7 @@ def predict(model: SiteModel, folder: Path, data: Path, out: Path, loader: Plugi
 
 def personalize(model: SiteModel, data: Path, out: Path, loader: Plugin | None, *, safety_net: bool = False) -> int:
     """Fits a head on all rows of `data`, and returns their count."""
-    rows = read_site(data, model.plan.data, loader)
+    rows = read_site(data, model.plan.data, loader, model.plan.model)
     kept, alone = join_late(model, rows, safety_net=safety_net)
     claim(out, resumable=False)
     kept.save(out)

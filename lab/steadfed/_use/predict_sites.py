@@ -15,7 +15,6 @@ from steadfed._use.predict import answer
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.base import SettingError
 from steadfed_core.settings.federation import Plan
-from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events, storage
 from steadfed_server.store.run_folder import RunFolder, stored_federation
 from steadfed_worker.data import cells
@@ -66,7 +65,9 @@ def predict_sites(
         check_output(out, *kept)
     elif out.resolve() == data.resolve():
         raise InputError(f"--out {out} is the folder of the inputs. Choose another.")
-    files = [_read(path, plan.data, roster, column) for path in paths]
+    if plan.data.texts:  # a site's model knows where its tokeniser is
+        plan = load(next(iter(folder.glob(f"sites/*/{MODEL}")), folder)).plan
+    files = [_read(path, plan, roster, column) for path in paths]
     rows: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))  # by site, then by file
     for number, file in enumerate(files):
         for row, site in enumerate(file.sites):
@@ -101,15 +102,15 @@ def _tables_in(data: Path) -> list[Path]:
         raise InputError(f"{data} holds no table. Pass a folder with a file such as NAME.csv for each site.") from None
 
 
-def _read(path: Path, schema: Schema, roster: Sequence[str], column: str | None) -> _File:
-    table = read_under(path, schema, with_target=False)
+def _read(path: Path, plan: Plan, roster: Sequence[str], column: str | None) -> _File:
+    table = read_under(path, plan.data, with_target=False)
     if column is None:
         name = site_name(path)
         alike = [site for site in roster if cells.fold(site) == cells.fold(name)]
         sites = [alike[0] if len(alike) == 1 else name] * len(table)
     else:
         sites = _owners(table, column, roster)
-    return _File(path, inputs(table, schema), sites)
+    return _File(path, inputs(table, plan.data, plan.model), sites)
 
 
 def _owners(table: Table, column: str, roster: Sequence[str]) -> list[str]:

@@ -59,14 +59,16 @@ class Hello(_message.Message):
     def __init__(self, version: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("version", "size", "rounds")
+    __slots__ = ("version", "size", "rounds", "frozen_hash")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_HASH_FIELD_NUMBER: _ClassVar[int]
     version: int
     size: int
     rounds: int
-    def __init__(self, version: _Optional[int] = ..., size: _Optional[int] = ..., rounds: _Optional[int] = ...) -> None: ...
+    frozen_hash: str
+    def __init__(self, version: _Optional[int] = ..., size: _Optional[int] = ..., rounds: _Optional[int] = ..., frozen_hash: _Optional[str] = ...) -> None: ...
 
 class Ready(_message.Message):
     __slots__ = ()

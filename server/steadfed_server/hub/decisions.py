@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Self, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from steadfed_runtime import storage
 
@@ -22,7 +22,10 @@ class Decisions(BaseModel):
     @classmethod
     def read(cls, path: Path, revision: int, *, carry_over: bool = False) -> Self:
         """Those about another revision do not count, unless they are to `carry_over`."""
-        stored = cls.model_validate(storage.read_json(path)) if path.exists() else cls(revision=revision)
+        try:
+            stored = cls.model_validate(storage.read_json(path)) if path.exists() else cls(revision=revision)
+        except ValidationError:
+            raise storage.DamagedFileError(f"{path} is damaged. Delete it, and the sites will tell again.") from None
         if stored.revision == revision:
             return stored
         return cls(revision=revision, **(stored.model_dump(include={"stances", "reasons"}) if carry_over else {}))

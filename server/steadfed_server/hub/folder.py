@@ -63,7 +63,8 @@ class HubFolder:
     def published(self) -> dict[str, Any]:
         """What the hub last said of its sites and studies."""
         try:
-            return storage.read_json(self.path / _STATUS)
+            stored = storage.read_json(self.path / _STATUS)
+            return stored | {"connected": stored["connected"], "studies": stored["studies"]}
         except InputError:
             return {"connected": [], "studies": {}}
 

@@ -77,7 +77,7 @@ def revoke(folder: HubFolder, site: str) -> None:
 def _unused(folder: HubFolder) -> Iterator[tuple[Path, dict[str, Any]]]:
     for path in folder.invitations.glob("*.json"):
         with contextlib.suppress(InputError):  # withdrawn just now, or damaged: nobody can use it
-            if "used" not in (record := storage.read_json(path)):
+            if "used" not in (record := storage.read_json(path)) and record["site"] and record["expires"]:
                 yield path, record
 
 

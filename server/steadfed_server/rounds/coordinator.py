@@ -20,6 +20,7 @@ from steadfed_core.models.shared import SharedModel
 from steadfed_core.randomness import derive, derive_seed, generator
 from steadfed_core.settings.federation import Federation
 from steadfed_runtime import events
+from steadfed_runtime.models import shared_model
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
 from steadfed_runtime.wire.kinds import ROUND_KINDS, task_kind
@@ -44,8 +45,8 @@ class Coordinator:
         self.on_round: Callable[[Record, Record | None], object] = lambda _record, _evaluation: None
         self._folder, self._secret = folder, folder.secret
         self._device, self._durable, self._resumable = device, durable, resumable
-        shared = SharedModel(federation.model, federation.data, federation.seed, device)
-        self.plan = federation.plan(derive(folder.secret, "run")[:8].hex(), shared.fingerprint)
+        shared = shared_model(federation.model, federation.data, federation.seed, device)
+        self.plan = federation.plan(derive(folder.secret, "run")[:8].hex(), shared.fingerprint, shared.frozen_hash)
         self.d = shared.d
         contracts.try_out(federation.compression, shared.x, half=federation.wire_type == "bfloat16")
         self._know_scaling: set[str] = set()

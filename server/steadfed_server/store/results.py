@@ -46,7 +46,7 @@ def write_results(
         )
     summary_path = folder.path / SUMMARY
     if summary_path.exists():
-        return storage.read_json(summary_path)
+        return dict(storage.read_json(summary_path))
     if farewell:
         done.count(farewell)
         last = folder.last(ROUNDS)

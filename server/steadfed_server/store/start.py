@@ -14,6 +14,7 @@ from steadfed_core.settings.federation import Federation, Plan
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events, storage
 from steadfed_runtime.documents import changed_keys
+from steadfed_runtime.models import shared_model
 
 _ONLY_HOW_IT_IS_READ = ("notation", "test_fraction", "scaling")
 
@@ -26,15 +27,14 @@ def check_start(model: Path, federation: Federation) -> None:
             f"start_from: {folder} was trained on other data settings: {listing(differing)}.\n"
             "Give this run the columns and classes that are under settings.schema in its coordinator/run.json."
         )
-    shared = SharedModel(federation.model, federation.data, federation.seed, torch.device("cpu"))
+    shared = shared_model(federation.model, federation.data, federation.seed, torch.device("cpu"))
     ours, theirs = ({name: tuple(each.shape) for name, each in of.items()} for of in (shared.named(shared.x), weights))
-    custom = shared.plugin is not None
-    if (unlike := changed_keys(theirs, ours)) or (not custom and plan.model.backbone != federation.model.backbone):
+    if (unlike := changed_keys(theirs, ours)) or plan.model.backbone != federation.plan("").model.backbone:
         raise InputError(
             f"start_from: {folder} has another model: it differs in {listing(unlike or ['model.backbone'], 3)}.\n"
             "Give this run the same model.backbone, and a shared head only if that one had one."
         )
-    if plan.fingerprint != shared.fingerprint:
+    if plan.fingerprint != shared.fingerprint or plan.frozen_hash not in (None, shared.frozen_hash):
         raise InputError(
             f"start_from: the backbone of {folder} has other frozen parameters.\nUse the same code, options and seed."
         )

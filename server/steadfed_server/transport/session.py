@@ -31,8 +31,8 @@ class Sessions:
         self, connections: Connections, gate: Gate, finder: SocketFinder, plan: Plan, d: int, rounds: int = 0
     ) -> None:
         self._connections, self._gate, self._finder = connections, gate, finder
-        text = plan.model_dump_json().encode()
-        welcome = pb.Welcome(version=VERSION, size=len(text), rounds=rounds)
+        text = plan.model_dump_json(exclude={"frozen_hash"}).encode()
+        welcome = pb.Welcome(version=VERSION, size=len(text), rounds=rounds, frozen_hash=plan.frozen_hash)
         self._welcome = list(frames(pb.Down(welcome=welcome), [text]))
         # The margin lets a reply that is merely
         # of the wrong length be rejected without ending the stream.

@@ -15,10 +15,11 @@ from steadfed_core import scaling
 from steadfed_core.models.linear import LinearMap
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.problems import Problem
-from steadfed_core.settings.schema import Schema
+from steadfed_core.settings.schema import Scaling, Schema
 from steadfed_worker.alone.model import Alone, apply
 from steadfed_worker.alone.ridge import RidgePath
 from steadfed_worker.alone.views import Inputs, Untrained, View
+from steadfed_worker.data import large
 from steadfed_worker.data.rows import Rows
 
 _PENALTIES = (1e3, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3)  # times a row's mean squared length
@@ -50,13 +51,13 @@ def train_alone(rows: Rows, problem: Problem, device: torch.device, untrained: S
     widest = max(view.width for view in views)
     most = _MOST_VALUES // widest if widest <= _LARGEST_MATRIX else min(_LARGEST_MATRIX, 4 * _MOST_VALUES // widest)
     used = _sample(len(rows), most)
-    exact = exact_estimates(rows.y[used], schema).to(device)
+    x, exact = large.take(rows.x, used), exact_estimates(rows.y[used], schema).to(device)
     labels: np.ndarray
     labels = np.bincount(rows.y, minlength=len(schema.classes)) if schema.classes else rows.y.mean(keepdims=True)
     softmax = schema.classes is not None and not problem.loss.is_quadratic
 
     def candidate(view: View) -> Trained:
-        head, unseen = _ridge(apply(view, rows.x[used], device), exact)
+        head, unseen = _ridge(apply(view, x, device), exact)
         if softmax:
             sharpness, offsets = _calibrate(unseen, exact)
             head = LinearMap(sharpness * head.weight, sharpness * head.bias + offsets)
@@ -89,14 +90,19 @@ def _views(rows: Rows, schema: Schema, device: torch.device, untrained: SharedMo
     found = scaling.as_scaling(scaling.combine(scaling.summarise(rows.x, None)[None], 0))
     own = schema.with_scaling(None).with_scaling(found).scaling
     assert own is not None
+    if not schema.texts:
+        yield from _plain_views(rows, schema, own, device)
+    if untrained is not None:
+        yield Untrained(schema, own if schema.standardize and not schema.raw_inputs else None, untrained).to(device)
+
+
+def _plain_views(rows: Rows, schema: Schema, own: Scaling, device: torch.device) -> Iterator[Inputs]:
     plain = Inputs(schema, own, 0).to(device)
-    sample = apply(plain, rows.x[_sample(len(rows), max(2, _WAVE_VALUES // plain.width))], device)
+    sample = apply(plain, large.take(rows.x, _sample(len(rows), max(2, _WAVE_VALUES // plain.width))), device)
     waves = min(max(_WAVE_VALUES // len(rows), _WAVES[0]), _WAVES[-1])
     for view in [plain, *([Inputs(schema, own, waves).to(device)] if plain.width <= _MOST_INPUTS_FOR_WAVES else [])]:
         view.settle(sample)
         yield view
-    if untrained is not None:
-        yield Untrained(schema, own if schema.standardize and not schema.raw_inputs else None, untrained).to(device)
 
 
 def _ridge(features: Tensor, exact: Tensor) -> tuple[LinearMap, Tensor]:

@@ -75,21 +75,22 @@ def _waves(inputs: int, count: int) -> tuple[Tensor, Tensor]:
 
 
 class Untrained(nn.Module):
-    """A backbone that the site supplied itself, as it was before the federation trained it."""
+    """A backbone that the site supplied itself, or a pretrained one, as it was before the federation trained it."""
 
     def __init__(self, schema: Schema, scaling: Scaling | None, shared: SharedModel) -> None:
         super().__init__()
         self.scaler, self._shared = Scaler(scaling, len(schema.input_shape)), shared
-        self.backbone, self.width, self.rows_at_once = shared.backbone, shared.width, 128
+        self.backbone, self.width, self.rows_at_once = shared.backbone, shared.width, 32 if shared.pretrained else 128
 
     def tensors(self) -> dict[str, Tensor]:
-        return self._shared.tensors()
+        return {} if self._shared.pretrained else self._shared.tensors()
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         self._shared.restore(tensors)
 
     def forward(self, unscaled: Tensor) -> Tensor:
-        features: Tensor = self.backbone(self.scaler(unscaled))
+        x = self.scaler(unscaled)
+        features: Tensor = self.backbone(x.float() if self._shared.pretrained else x)
         return features.float().nan_to_num(0, 0, 0)
 
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from steadfed_core.errors import InputError, ProtocolError, listing
 from steadfed_core.settings.offer import Offer, check_study_name
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_runtime import events, storage
 from steadfed_runtime.terminal import literal
 from steadfed_worker.consent.ledger import now
@@ -34,13 +35,27 @@ class Terms(BaseModel, frozen=True):
     policy: Policy = Policy()
     source: Path | None = None  # the policy's file
     backbone: bool = False
+    pretrained: str | None = None  # the name or the folder that it gives as --backbone
     plugins: tuple[str, ...] = ()
     account: Path | None = None  # of its privacy, if that is not in the usual place
+
+    @property
+    def has_folder(self) -> bool:
+        return Path(self.pretrained or "").is_absolute()
+
+    def would_fetch_unnamed(self, offer: Offer) -> bool:
+        """Whether the study's model is one that neither the command line nor the policy names."""
+        asked = offer.plan.model.backbone
+        if not isinstance(asked, Pretrained) or self.has_folder or self.policy.names_model(offer.plan):
+            return False
+        return self.pretrained not in (asked.name, asked.repository)
 
     def objections(self, offer: Offer) -> Iterator[str]:
         yield from self.policy.objections(offer.plan)
         if isinstance(offer.plan.model.backbone, Plugin) and not self.backbone:
             yield "it needs a custom backbone, and this site was started without --backbone"
+        if isinstance(asked := offer.plan.model.backbone, Pretrained) and not (asked.can_be_fetched or self.has_folder):
+            yield "its pretrained model comes from a folder, and this site was given none as --backbone"
         if unnamed := [literal(each.name) for each in offer.plan.plugins if each.name not in self.plugins]:
             yield f"it needs the code {listing(unnamed)}, which this site was not given as --plugin"
 
@@ -92,8 +107,9 @@ class Desk:
             events.warn("note", "there is no --policy, so the last one's limits stay, and studies are approved by hand")
         source = None if policy is None else policy.absolute()
         account = desk._terms.account if account is None else account.absolute()
-        has_backbone = code.backbone is not None
-        desk._store(Terms(policy=rules, source=source, backbone=has_backbone, plugins=code.plugins, account=account))
+        terms = Terms(policy=rules, source=source, plugins=code.plugins, account=account)
+        named = {"pretrained": code.backbone} if isinstance(code.backbone, str) else {"backbone": bool(code.backbone)}
+        desk._store(terms.model_copy(update=named))
         return desk
 
     @property
@@ -246,6 +262,8 @@ def _judge(terms: Terms, offer: Offer, decision: Decision | None, objections: li
         return "refused", "; ".join(objections)
     if decision is not None and decision.offer.covers(offer):
         return "approved", "by hand"
+    if terms.policy.approve == "auto" and terms.would_fetch_unnamed(offer):
+        return "pending", "it awaits a decision, since `models` does not name its pretrained model"
     if terms.policy.approve == "auto":
         return "approved", "by the policy"
     return "pending", "it awaits a decision" if decision is None else "it has changed since it was approved"

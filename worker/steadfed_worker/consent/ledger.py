@@ -79,7 +79,8 @@ def entries(folder: Path) -> Iterator[dict[str, Any]]:
     with contextlib.suppress(FileNotFoundError), (folder / DISCLOSURES).open("rb") as file:
         for line in file:
             with contextlib.suppress(ValueError):
-                yield json.loads(line)
+                if isinstance(entry := json.loads(line), dict) and "what" in entry:
+                    yield entry
 
 
 def _private(path: str, flags: int) -> int:

@@ -10,6 +10,7 @@ from steadfed_core.errors import listing
 from steadfed_core.settings.base import Count, Positive, Section, added, suggest
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.model import Backbone
+from steadfed_core.settings.pretrained import Pretrained, is_hub_name
 from steadfed_runtime.documents import Document
 from steadfed_runtime.terminal import literal
 from steadfed_worker.data.cells import fold
@@ -27,8 +28,9 @@ def _as_list(given: Any) -> Any:
 
 def _known_model(kind: str) -> str:
     kinds = [each.model_fields["kind"].default for each in get_args(get_args(Backbone)[0])]
-    if kind not in kinds:
-        raise ValueError(f"there is no model {kind}. {suggest(kind, kinds).removesuffix('.')}")
+    if kind not in kinds and not ("/" in kind and is_hub_name(kind)):
+        advice = f"{suggest(kind, kinds)} A pretrained one is written as timm/resnet18.a1_in1k"
+        raise ValueError(f"there is no model {kind}. {advice}")
     return kind
 
 
@@ -78,6 +80,11 @@ class Policy(Section):
     def names_columns(self) -> bool:
         return self.targets is not None or self.columns is not None
 
+    def names_model(self, plan: Plan) -> bool:
+        """Whether it lists the plan's pretrained model by its own name."""
+        backbone = plan.model.backbone
+        return isinstance(backbone, Pretrained) and backbone.repository in (self.models or ())
+
     def objections(self, plan: Plan) -> Iterator[str]:
         """Each is made of the plan's words and a key's name, so that the coordinator may hear it."""
         data, backbone = plan.data, plan.model.backbone
@@ -90,8 +97,9 @@ class Policy(Section):
             yield f"its target {literal(data.target)} is not among `{key}`"
         if outside := [literal(name) for name in data.columns or () if not self.allows_column(name)]:
             yield f"it reads {listing(outside)}, which `columns` does not list"
-        if self.models is not None and backbone.kind not in self.models:
-            yield f"its model, {backbone.kind}, is not among `models`"
+        if self.models is not None and backbone.kind not in self.models and not self.names_model(plan):
+            name = literal(backbone.name) if isinstance(backbone, Pretrained) and backbone.name else backbone.kind
+            yield f"its model, {name}, is not among `models`"
         yield from self._too_revealing(plan)
 
     def _too_revealing(self, plan: Plan) -> Iterator[str]:

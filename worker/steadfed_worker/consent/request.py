@@ -7,9 +7,11 @@ from typing import Any
 
 from steadfed_core.columns import Written
 from steadfed_core.columns.category import Category
+from steadfed_core.columns.text import Text
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.offer import Offer
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime.documents import changed_keys
 from steadfed_runtime.terminal import literal
@@ -88,6 +90,8 @@ def _reading(written: Written) -> str:
         rest = f"a hash of any {'other ' * bool(written.levels)}value" * bool(written.hashed)
         listed = f"which of {_some(written.levels)}" if written.levels else ""
         return ", or ".join(filter(None, [listed, rest]))
+    if isinstance(written, Text):
+        return f"as text, its first {written.tokens} tokens. Without privacy, updates can reveal its words"
     return f"as a {getattr(written, 'kind', written)}"
 
 
@@ -104,6 +108,9 @@ def _model(plan: Plan) -> Iterator[str]:
     if isinstance(backbone, Plugin):
         yield "custom: the code that this site names as --backbone"
     else:
+        if isinstance(backbone, Pretrained):
+            source = f"fetches {literal(backbone.repository)} from the Hugging Face Hub, or " * backbone.can_be_fetched
+            yield f"pretrained: this site {source}reads the folder that it gives as --backbone; weights only, no code"
         options = {key: value for key, value in backbone.plain().items() if key != "kind"}
         yield f"{backbone.kind} {_inline(options) if options else '(a linear model)'}"
     yield f"trained by {literal(method.kind)}, on batches of {method.batch_size} rows"

@@ -26,8 +26,8 @@ def without_small_groups(rows: tuple[Rows, Rows], plan: Plan, consent: Consent |
     if plan.data.columns is None:
         return train, test
     train, test = Rows(train.x.astype(np.float64), train.y), Rows(test.x.astype(np.float64), test.y)
-    for trained, tested in zip(train.x.T, test.x.T, strict=True):
-        if (usual := _stand_in(trained, policy.min_rows)) is not None:
+    for each, trained, tested in zip(plan.data.inputs, train.x.T, test.x.T, strict=True):
+        if not each.is_id and (usual := _stand_in(trained, policy.min_rows)) is not None:
             trained[:] = tested[:] = usual
     return train, test
 

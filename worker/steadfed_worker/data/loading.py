@@ -6,6 +6,7 @@ from pathlib import Path
 from steadfed_core.errors import InputError
 from steadfed_core.randomness import generator
 from steadfed_core.settings.layout import Layout
+from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
 from steadfed_worker.data.images.decoding import suffixes
@@ -41,8 +42,8 @@ def open_source(
     return table if every_row or not with_labels else labelled(table, schema.target, regression=schema.classes is None)
 
 
-def read_site(path: Path, schema: Schema, loader: Plugin | None = None) -> Rows:
-    rows = encode(open_source(path, schema, loader), schema)
+def read_site(path: Path, schema: Schema, loader: Plugin | None = None, model: Model | None = None) -> Rows:
+    rows = encode(open_source(path, schema, loader), schema, model)
     if rows.is_train is not None and not rows.is_train.any():
         raise InputError(f"{path}: is_train is false for every row, so there is nothing to train on.")
     return rows

@@ -7,17 +7,18 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from steadfed_core.errors import InputError
 from steadfed_core.settings.layout import Layout
 from steadfed_runtime.text import read_bytes
+from steadfed_worker.data import large
 from steadfed_worker.data.arrays import MAX_VALUES, Arrays, Shape, as_arrays, in_one_shape
 
-_MAX_BYTES = 8 * MAX_VALUES
 # Beyond this size, unpacked, a file may not be more than _MAX_INFLATION times its packed size.
 _FREELY_INFLATED = 10**9
 _MAX_INFLATION = 100
@@ -37,10 +38,7 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
             for member in members:
                 _check_header(path, archive, member)
             _check_size(path, sum(member.file_size for member in members))
-            return {
-                member.filename.removesuffix(".npy"): npy.read_array(archive.open(member), allow_pickle=False)
-                for member in members
-            }
+            return {member.filename.removesuffix(".npy"): _read(archive, member) for member in members}
     except InputError:
         raise
     except MemoryError:
@@ -49,27 +47,43 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
         raise InputError(f"{path} is not a whole NPZ file. Save it with numpy.savez(path, x=..., y=...).") from None
 
 
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is stored by columns, and the dtype."""
+    return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+
+
+def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    with archive.open(member) as file:
+        if large.fits(member.file_size):
+            return large.counted(npy.read_array(file, allow_pickle=False), member.file_size)
+        shape, by_columns, dtype = _header(file)
+        values = large.empty(shape[::-1] if by_columns else shape, dtype)
+        flat = values.reshape(-1)
+        for block in large.blocks(flat):
+            flat[block] = np.frombuffer(file.read(flat[block].nbytes), dtype).reshape(flat[block].shape)
+        return values.T if by_columns else values
+
+
 def _check_header(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others unpack without a bound
         raise InputError(f"{path} is packed in a way that NumPy never writes. Save it with numpy.savez_compressed.")
     with archive.open(member) as file:
         start = io.BytesIO(file.read(_MAX_HEADER))
-    read_header = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(start)
+    shape, _, dtype = _header(start)
     name, values = member.filename.removesuffix(".npy"), math.prod(shape)
     if dtype.hasobject:
         raise InputError(
             f"{path} cannot be read, since {name} holds Python objects, which are never loaded. "
             "Save numbers or fixed-width text with numpy.savez."
         )
-    if values > MAX_VALUES:
-        raise InputError(f"{path}: {name} has {values:,} values, over the limit of {MAX_VALUES:,}. Use fewer rows.")
+    if (most := max((*shape[:1], math.prod(shape[1:])))) > MAX_VALUES:
+        raise InputError(f"{path}: {name} has {most:,} rows, or values in a row, over the limit of {MAX_VALUES:,}.")
     if values * dtype.itemsize > member.file_size - start.tell():
         raise InputError(f"{path} is not a whole NPZ file: {name} has less data than its header says. Save it again.")
 
 
 def _check_size(path: Path, unpacked: int) -> None:
-    limit = min(_MAX_BYTES, max(_FREELY_INFLATED, _MAX_INFLATION * path.stat().st_size))
+    limit = max(_FREELY_INFLATED, _MAX_INFLATION * path.stat().st_size)
     if unpacked > limit:
         raise InputError(
             f"{path} unpacks to {unpacked / 1e6:,.0f} MB, over the limit of {limit / 1e6:,.0f} MB for a file of its "

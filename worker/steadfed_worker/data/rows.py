@@ -1,5 +1,6 @@
 """Turns what a file holds into examples under a schema."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,14 @@ from numpy.typing import NDArray
 
 from steadfed_core.columns import category, expand
 from steadfed_core.columns.base import DateOrder
+from steadfed_core.columns.text import PADDING
 from steadfed_core.errors import InputError, listing
+from steadfed_core.settings.model import Model
+from steadfed_core.settings.pretrained import Pretrained, Transformer
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
-from steadfed_worker.data import cells, labels
+from steadfed_runtime.pretrained.tokens import tokenise
+from steadfed_worker.data import cells, labels, large
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.dates import DateColumn
 from steadfed_worker.data.table import Table
@@ -20,6 +25,7 @@ from steadfed_worker.data.table import Table
 Source = Table | Arrays
 
 _ROWS_AT_ONCE = 8192
+_FEW_CUT = 0.1  # of the texts
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Rows:
         return len(self.y)
 
     def take(self, rows: NDArray[Any]) -> "Rows":
-        return Rows(self.x[rows], self.y[rows], None if self.is_train is None else self.is_train[rows])
+        return Rows(large.take(self.x, rows), self.y[rows], None if self.is_train is None else self.is_train[rows])
 
 
 def labelled(table: Table, target: str, *, regression: bool) -> Table:
@@ -65,11 +71,12 @@ def array_positions(values: NDArray[Any], known: Sequence[str], where: str) -> N
     return np.array([found[cell] for cell in written], dtype=np.int64)[inverse]
 
 
-def encode(source: Source, schema: Schema) -> Rows:
+def encode(source: Source, schema: Schema, model: Model | None = None) -> Rows:
+    """A pretrained `model` has a say in its inputs."""
     if isinstance(source, Arrays):
-        return _encode_arrays(source, schema)
+        return _encode_arrays(source, schema, model)
     assert schema.target is not None
-    x = inputs(source, schema)
+    x = inputs(source, schema, model)
     if schema.classes is None:
         values = source.numbers(schema.target)
         if schema.target_min is not None and (values < schema.target_min).any():
@@ -90,6 +97,7 @@ class _Cells:
 
     table: Table
     name: str
+    model: Model | None
 
     def numbers(self) -> NDArray[np.float64]:
         return self.table.numbers(self.name)
@@ -109,14 +117,31 @@ class _Cells:
     def days(self, order: DateOrder | None, near_year: int | None, *, dated: bool) -> NDArray[np.float64]:
         return DateColumn(self.table, self.name).days(order, near_year, dated=dated)
 
+    def tokens(self, count: int) -> NDArray[np.float64]:
+        """Without a transformer nothing will read them, and every text is empty."""
+        if self.model is None or not isinstance(self.model.backbone, Transformer):
+            return np.full((len(self.table), count), PADDING, dtype=np.float64)
+        texts = ["" if cells.is_missing(cell) else _tidy(cell) for cell in self.table.column(self.name)]
+        ids = tokenise(self.model.backbone, texts, count)
+        if (full := int((ids[:, -1] != PADDING).sum())) > _FEW_CUT * len(ids):
+            events.warn(
+                "note", f"{self.table.path}: {full:,} texts in {self.name} fill its {count} tokens, and lose the rest"
+            )
+        return ids
 
-def raw_values(table: Table, schema: Schema) -> NDArray[np.float64]:
-    """One number for each cell of the schema's columns: what an exported model takes."""
-    return np.stack([kind.read(_Cells(table, name)) for name, kind in schema.kinds.items()], axis=1)
+
+def _tidy(text: str) -> str:
+    """The same however the file writes accents and line ends."""
+    return unicodedata.normalize("NFC", "\n".join(text.strip().splitlines()))
 
 
-def _table_inputs(table: Table, schema: Schema) -> NDArray[np.float64]:
-    raw, kinds, x = raw_values(table, schema), schema.kinds, np.empty((len(table), *schema.input_shape))
+def raw_values(table: Table, schema: Schema, model: Model | None = None) -> NDArray[np.float64]:
+    """The raw value of each cell of the schema's columns: what an exported model takes."""
+    return np.column_stack([kind.read(_Cells(table, name, model)) for name, kind in schema.kinds.items()])
+
+
+def _table_inputs(table: Table, schema: Schema, model: Model | None) -> NDArray[np.float64]:
+    raw, kinds, x = raw_values(table, schema, model), schema.kinds, np.empty((len(table), *schema.input_shape))
     for start in range(0, len(x), _ROWS_AT_ONCE):
         x[start : start + _ROWS_AT_ONCE] = expand(kinds, raw[start : start + _ROWS_AT_ONCE], np)
     return x
@@ -127,19 +152,23 @@ def _class_indices(positions: NDArray[np.int64], schema: Schema) -> NDArray[np.i
     return np.array([*schema.class_of_label.values(), -1], dtype=np.int64)[positions]
 
 
-def inputs(source: Source, schema: Schema) -> NDArray[Any]:
+def inputs(source: Source, schema: Schema, model: Model | None = None) -> NDArray[Any]:
     if isinstance(source, Table):
-        return _table_inputs(source, schema)
+        return _table_inputs(source, schema, model)
     path, x = source.path, source.x
     if x.shape[1:] != schema.input_shape:
         raise InputError(f"{path}: an example has shape {x.shape[1:]}, but the federation's is {schema.input_shape}.")
-    if x.dtype.kind == "f" and (bad := (np.abs(x) > np.float64(1e30)).reshape(len(x), -1).any(axis=1)).any():
-        raise InputError(f"{path}: row {bad.argmax() + 1} has an infinite or huge value. Correct it, or use NaN.")
+    for block in large.blocks(x) if x.dtype.kind == "f" else ():
+        if (bad := (np.abs(x[block]) > np.float64(1e30)).any(axis=tuple(range(1, x.ndim)))).any():
+            row = block.start + bad.argmax() + 1
+            raise InputError(f"{path}: row {row} has an infinite or huge value. Correct it, or use NaN.")
+    if model is not None and isinstance(model.backbone, Pretrained):
+        model.backbone.check_pixels(x, str(path))
     return x
 
 
-def _encode_arrays(source: Arrays, schema: Schema) -> Rows:
-    path, x = source.path, inputs(source, schema)
+def _encode_arrays(source: Arrays, schema: Schema, model: Model | None) -> Rows:
+    path, x = source.path, inputs(source, schema, model)
     if schema.classes is None:
         if source.y.dtype.kind not in "buif" or not (np.abs(source.y) <= np.float64(1e30)).all():
             raise InputError(f"{path}: regression needs a finite number in y for every row. Remove the others.")

@@ -6,11 +6,10 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from steadfed_worker.data import large
 from steadfed_worker.data.rows import Rows, held_count
 
 Marks = NDArray[np.uint64]
-
-_ROWS_AT_ONCE = 1024
 
 
 def marks_of(rows: Rows, purpose: str = "test") -> Marks:
@@ -19,11 +18,11 @@ def marks_of(rows: Rows, purpose: str = "test") -> Marks:
     Values count to float32's precision, as the last digits of a sine differ between machines.
     """
     copies, found = Counter[bytes](), bytearray()
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        part = rows.x[start : start + _ROWS_AT_ONCE]
+    for block in large.blocks(rows.x):
+        part = rows.x[block]
         if part.dtype.kind == "f":
             part = np.where(np.isnan(part), np.nan, part + 0.0).astype("<f4")  # one NaN, and one zero
-        for x, y in zip(part, rows.y[start : start + _ROWS_AT_ONCE].tolist(), strict=True):
+        for x, y in zip(part, rows.y[block].tolist(), strict=True):
             digest = hashlib.blake2b(x.tobytes() + repr(y).encode(), digest_size=16).digest()
             copies[digest] += 1
             found += hashlib.blake2b(digest + f"{purpose} {copies[digest]}".encode(), digest_size=8).digest()

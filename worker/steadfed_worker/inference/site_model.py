@@ -13,13 +13,14 @@ from steadfed_core.models.linear import LinearMap
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.problems import Problem, problem_of
 from steadfed_core.problems.losses import Squared
-from steadfed_core.scaling import scaled_inputs
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_runtime import events, storage
+from steadfed_runtime.pretrained.files import files_of
 from steadfed_worker.alone.blend import Blend
 from steadfed_worker.alone.model import Alone
-from steadfed_worker.learning.examples import Examples
+from steadfed_worker.learning.examples import Examples, input_tensor, rows_at_once
 from steadfed_worker.learning.resources import build_shared_model, with_own_backbone
 
 MODEL = "model.safetensors"
@@ -58,9 +59,10 @@ class SiteModel:
     def _federated(self, unscaled: NDArray[Any], x: Tensor | None) -> Tensor:
         assert self.head is not None
         if x is None:
-            x = torch.tensor(scaled_inputs(unscaled, self.plan.data.input_scaling), device=self.shared.device)
+            x = input_tensor(unscaled, self.plan.problem, self.shared.device)
+        pieces = Examples(x, x, rows_at_once(x, self.plan.problem)).pieces()
         with torch.no_grad():
-            return torch.cat([self.head(self.shared.features(piece.x)) for piece in Examples(x, x).pieces()])
+            return torch.cat([self.head(self.shared.features(piece.x)) for piece in pieces])
 
     def save(self, folder: Path, name: str = MODEL, *, durable: bool = True) -> None:
         tensors, facts = self.shared.tensors() if self.is_federated else {}, {"plan": self.plan.plain()}
@@ -74,8 +76,8 @@ class SiteModel:
         storage.write_tensors(folder / name, arrays, facts, durable=durable)
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device, backbone: Plugin | None = None) -> Self:
-        """A site's own file remembers the custom backbone that the site named."""
+    def load(cls, folder: Path, device: torch.device, backbone: Plugin | str | None = None) -> Self:
+        """A site's own file remembers the backbone that the site named. The coordinator's makes it fetch nothing."""
         if (path := model_file(folder)) is None:
             raise InputError(
                 f"{folder} has no {MODEL}. Pass a site's folder from a finished run, such as RUN/sites/NAME "
@@ -86,9 +88,12 @@ class SiteModel:
         arrays, facts = storage.read_tensors(path)
         plan, head, blend = Plan.model_validate(facts["plan"]), None, None
         tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+        stated = plan.model.backbone
         if f"{_OWN}.weight" in tensors:
             head = LinearMap(tensors[f"{_OWN}.weight"].T.contiguous(), tensors[f"{_OWN}.bias"])
-            backbone = backbone or (plan.model.backbone if isinstance(plan.model.backbone, Plugin) else None)
+            backbone = backbone or (stated if isinstance(stated, Plugin) else getattr(stated, "name", None))
+        elif backbone is None and isinstance(stated, Pretrained) and stated.can_be_fetched:
+            backbone = files_of(stated, fetch=False).name
         plan = with_own_backbone(plan, backbone)
         shared = build_shared_model(plan, device)
         shared.restore(tensors)

@@ -62,7 +62,7 @@ class Client:
             return None
         from steadfed_worker.privacy.gate import Gate  # Opacus takes a second to import
 
-        rows = given if site.data is None else read_what_fits(site.data, self.plan.data, site.loader)
+        rows = given if site.data is None else read_what_fits(site.data, self.plan.data, site.loader, self.plan.model)
         assert rows is not None
         return Gate(site, self.resources, rows, self._folder.secret, metered=self._poison is None)
 
@@ -77,7 +77,8 @@ class Client:
 
     def _summarise(self, task: pb.Task) -> Reply:
         train = self._rows[0]
-        payload = scaling.pack(scaling.summarise(train.x, self.plan.problem.summarised(train.y)))
+        x, target = self.plan.data.without_ids(train.x), self.plan.problem.summarised(train.y)
+        payload = scaling.pack(scaling.summarise(x, target))
         return Reply(pb.Reply(round=task.round, kind=task.kind, size=len(payload)), payload)
 
     def _take_scaling(self, task: Task) -> Task:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 
 from steadfed_core.errors import InputError
@@ -13,6 +12,7 @@ from steadfed_core.metrics.base import ABSURD_SCORE
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_worker.alone.net import Net, estimates_of, held_out
 from steadfed_worker.alone.training import exact_estimates
+from steadfed_worker.data import large
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.diagnostics.compute import diagnose
 from steadfed_worker.diagnostics.judging import judge
@@ -62,7 +62,7 @@ class Evaluation:
     def _net_on(self, *parts: Rows) -> Net:
         """The held-out rows come last."""
         parts += () if self._held_out is None else (self._held_out,)
-        rows = Rows(*map(np.concatenate, zip(*((part.x, part.y) for part in parts), strict=True)))
+        rows = Rows(*map(large.joined, zip(*((part.x, part.y) for part in parts), strict=True)))
         return Net(rows if parts[1:] else parts[0], self._plan, self._resources.shared, self._resources.untrained)
 
     @cached_property
@@ -107,8 +107,7 @@ class Evaluation:
         unseen = estimates_of(federated, self._held_out)
         validation_loss = self._validation_loss(unseen, self._held_out)
         weight = net.weigh(unseen, slice(len(net.rows) - len(self._held_out), None)) if self._has_net else 1.0
-        held = Examples.of(self._held_out, objective.problem, objective.shared.device)
-        train = Examples(torch.cat([objective.train.x, held.x]), torch.cat([objective.train.y, held.y]))
+        train = objective.train + Examples.of(self._held_out, objective.problem, objective.shared.device)
         federated = model(fitted := fit(replace(objective, train=train)))
         if not self._has_net:
             return _Outcome(federated, federated, net, fitted.train_loss, validation_loss)

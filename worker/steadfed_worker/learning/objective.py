@@ -52,7 +52,7 @@ class Objective:
     @cached_property
     def with_test_rows(self) -> "Objective":
         """For the final fit: every row trains, and none is left to score."""
-        rows = Examples(torch.cat([self.train.x, self.test.x]), torch.cat([self.train.y, self.test.y]))
+        rows = self.train + self.test
         return Objective(self.plan, self.shared, rows, Examples(rows.x[:0], rows.y[:0]))
 
     def sample(self, rng: np.random.Generator, size: int | None = None) -> Sample:

@@ -11,11 +11,14 @@ from steadfed_core.errors import InputError
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.settings.federation import Plan
 from steadfed_core.settings.plugin import Plugin
+from steadfed_core.settings.pretrained import Pretrained
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime.documents import Document
+from steadfed_runtime.models import shared_model
 from steadfed_worker.data.loading import read_site
 from steadfed_worker.data.rows import Rows
 from steadfed_worker.learning.examples import Examples
+from steadfed_worker.learning.own_copy import own_copy
 from steadfed_worker.learning.replica import Latest
 from steadfed_worker.site import OwnCode
 
@@ -24,8 +27,12 @@ Split = tuple[Rows, Rows]  # training and test
 _NO_CODE = OwnCode()
 
 
-def with_own_backbone(plan: Plan, backbone: Plugin | None) -> Plan:
-    """A plan only says that the backbone is custom. Which code runs is this site's own choice."""
+def with_own_backbone(plan: Plan, backbone: Plugin | str | None) -> Plan:
+    """Which code runs, and which pretrained model is read, is this site's own choice. A `str` names the latter."""
+    if isinstance(asked := plan.model.backbone, Pretrained):
+        return _with_backbone(plan, own_copy(asked, plan.fingerprint, backbone))
+    if isinstance(backbone, str):
+        raise InputError(f"--backbone names a pretrained model, but this federation's backbone is {asked.kind}.")
     if not isinstance(plan.model.backbone, Plugin):
         if backbone is not None:
             raise InputError(f"this federation uses the built-in {plan.model.backbone.kind}. Leave out --backbone.")
@@ -35,6 +42,10 @@ def with_own_backbone(plan: Plan, backbone: Plugin | None) -> Plan:
             "this federation uses a custom backbone, and a site runs only code that it names itself. "
             "Get the code from the federation's operator, and pass --backbone package.module:name."
         )
+    return _with_backbone(plan, backbone)
+
+
+def _with_backbone(plan: Plan, backbone: Plugin | Pretrained) -> Plan:
     return plan.model_copy(update={"model": plan.model.model_copy(update={"backbone": backbone})})
 
 
@@ -51,8 +62,8 @@ def with_plugins(plan: Plan, named: Collection[str]) -> Plan:
 
 
 def build_shared_model(plan: Plan, device: torch.device) -> SharedModel:
-    shared = SharedModel(plan.model, plan.data, plan.seed, device)
-    if shared.fingerprint != plan.fingerprint:
+    shared = shared_model(plan.model, plan.data, plan.seed, device)
+    if shared.fingerprint != plan.fingerprint or (plan.frozen_hash and plan.frozen_hash != shared.frozen_hash):
         raise InputError(
             "this backbone differs from the federation's in its parameters' names, shapes or frozen values. "
             "Pass --backbone with the same code and options as the coordinator's."
@@ -61,8 +72,8 @@ def build_shared_model(plan: Plan, device: torch.device) -> SharedModel:
 
 
 def untrained_backbone(plan: Plan, shared: SharedModel) -> SharedModel | None:
-    """A second copy of it as it was built, if it is the site's own code."""
-    return None if shared.custom is None else build_shared_model(plan, shared.device)
+    """A second copy of it as it was built, if it is the site's own code or is pretrained."""
+    return None if shared.custom is None and shared.pretrained is None else build_shared_model(plan, shared.device)
 
 
 class SharedResources:
@@ -81,7 +92,7 @@ class SharedResources:
     def rows(self, path: Path, loader: Plugin | None, split: Callable[[Rows, Schema], Split]) -> Split:
         if path in self._read:
             return self._read[path]
-        rows = read_site(path, self.plan.data, loader)
+        rows = read_site(path, self.plan.data, loader, self.plan.model)
         parts = split(rows, self.plan.data)
         if rows.is_train is not None:  # then the split is the same for every client
             self._read[path] = parts

@@ -153,7 +153,7 @@ class ByRow:
 
     @torch.no_grad()
     def features(self, rows: Examples) -> Tensor:
-        found = rows.x.new_zeros((len(rows), self._shared.width), dtype=torch.float32)
+        found = rows.y.new_zeros((len(rows), self._shared.width), dtype=torch.float32)
         for place, x in enumerate(rows.x):
             with self._alone():
                 found[place] = self._shared.features(x[None])[0]

@@ -26,7 +26,6 @@ from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task
 from steadfed_runtime.wire.kinds import ROUND_KINDS
 from steadfed_worker.data.rows import Rows
-from steadfed_worker.learning.examples import Examples
 from steadfed_worker.learning.objective import Objective, Private
 from steadfed_worker.learning.resources import SharedResources, Split
 from steadfed_worker.learning.update import Update
@@ -133,8 +132,9 @@ class Gate:
             if ranges is None or not scaling.is_valid(ranges) or not (ranges[0] < ranges[1]).all():
                 raise ProtocolError("a summary's ranges are not valid")
         target, sensitivity = self._plan.problem.summarised(train.y), summaries.sensitivity(columns, ranged=bool(given))
+        x = schema.without_ids(train.x)
         noisy = self._release(
-            Release.SUMMARY, [given], lambda _: summaries.sums(train.x, target, schema, ranges), sensitivity
+            Release.SUMMARY, [given], lambda _: summaries.sums(x, target, schema, ranges), sensitivity
         )
         deviation = self.terms.shares[Release.SUMMARY].multiplier * sensitivity
         payload = summaries.as_reply(noisy, deviation, self.terms.rows)
@@ -150,9 +150,8 @@ class Gate:
         train = objective.train
 
         def clipped_sum(chance: Chance) -> Answer:
-            rows = torch.from_numpy(np.flatnonzero(chance.coins(len(train), self.terms.sample_rate))).to(x.device)
+            batch = train.take(np.flatnonzero(chance.coins(len(train), self.terms.sample_rate)))
             objective.load(x, Private())
-            batch = Examples(train.x.index_select(0, rows), train.y.index_select(0, rows))
             return self._clipper(batch, self._clip, chance.seed()).cpu().numpy()
 
         noisy = self._release(Release.GRADIENT, [self._settings, label.encode(), to_bytes(x)], clipped_sum, self._clip)

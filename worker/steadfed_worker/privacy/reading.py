@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadfed_core.errors import InputError
+from steadfed_core.settings.model import Model
 from steadfed_core.settings.plugin import Plugin
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
@@ -45,7 +46,7 @@ class _CellByCell(Table):
         return np.fromiter(map(values.__getitem__, column), np.float64, len(column))
 
 
-def read_what_fits(path: Path, schema: Schema, loader: Plugin | None) -> Rows:
+def read_what_fits(path: Path, schema: Schema, loader: Plugin | None, model: Model | None = None) -> Rows:
     """Leaves out each row that the schema cannot read, and says so in the site's log."""
     source = open_source(path, schema, loader, every_row=True)
     if isinstance(source, Table):
@@ -56,12 +57,13 @@ def read_what_fits(path: Path, schema: Schema, loader: Plugin | None) -> Rows:
         )
     with events.muted():  # or there would be a note for each cell
         try:
-            return encode(source, schema)
+            return encode(source, schema, model)
         except InputError as error:
             fault = error
-        none = encode(_part(source, np.zeros(len(source), dtype=bool)), schema)  # raises if it is the file's fault
+        empty = _part(source, np.zeros(len(source), dtype=bool))
+        none = encode(empty, schema, model)  # raises if it is the file's fault
         keep = np.fromiter(_fitting(source, schema), bool, len(source))
-        rows = encode(_part(source, keep), schema) if keep.any() else none
+        rows = encode(_part(source, keep), schema, model) if keep.any() else none
     events.warn(
         "left_out",
         f"{len(source) - len(rows)} of {len(source)} rows take no part in this study, since stopping would tell the "

@@ -74,7 +74,7 @@ class Stream:
                 "this worker does not understand the coordinator's settings. Install the same release on both."
             ) from None
         self.rounds, self._scaling_bytes = min(frame.welcome.rounds, 2**31 - 1) or None, summary_bytes(plan.data)
-        return plan
+        return plan.model_copy(update={"frozen_hash": frame.welcome.frozen_hash or None})
 
     async def ready(self) -> None:
         await self.write(frames(pb.Up(ready=pb.Ready())))

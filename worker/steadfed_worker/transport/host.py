@@ -53,7 +53,8 @@ class Host:
         def build() -> Responder:
             # Under consent there is one client, which must follow the plan that stands approved now.
             if self._resources is None or site.consent is not None:
-                self._resources = SharedResources(plan, self._device, self._code)
+                code = self._code if site.consent is None else self._code.with_approved(plan.model.backbone)
+                self._resources = SharedResources(plan, self._device, code)
             if self._resources.plan.run_id != plan.run_id:
                 raise InputError(f"the coordinator now leads another run. Restart {site.name} with a new --state.")
             return self.responder(site, self._resources, thread)

@@ -17,6 +17,7 @@ from PIL import Image
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.layout import Depth, Layout
 from steadfed_runtime import events
+from steadfed_worker.data import large
 from steadfed_worker.data.arrays import MAX_VALUES, Shape
 from steadfed_worker.data.images.decoding import Header, Picture, Pixels
 
@@ -49,9 +50,9 @@ def settle(pictures: Sequence[Picture], shape: Shape | None, layout: Layout) -> 
 
 
 def _check_size(pictures: Sequence[Picture], values: int) -> None:
-    if len(pictures) * values > MAX_VALUES:
+    if values > MAX_VALUES:
         raise InputError(
-            f"{len(pictures):,} images of {values:,} values each, starting with {pictures[0].name}, are over the limit "
+            f"images of {values:,} values each, starting with {pictures[0].name}, are over the limit "
             f"of {MAX_VALUES:,} pixel values. Set a smaller data.shape."
         )
 
@@ -111,7 +112,7 @@ def convert(pictures: Sequence[Picture], shape: Shape, layout: Layout) -> NDArra
             f"not {list(shape)}. Check data.shape."
         )
     _check_size(pictures, math.prod(shape))
-    x: NDArray[Any] = np.empty((len(pictures), *shape), dtype=np.uint8)
+    x = large.empty((len(pictures), *shape), np.uint8)
     remarks: dict[str, list[str]] = defaultdict(list)
     for row, picture in enumerate(pictures):
         header, pixels = picture.header(), picture.pixels()
@@ -119,7 +120,7 @@ def convert(pictures: Sequence[Picture], shape: Shape, layout: Layout) -> NDArra
             remarks[remark].append(picture.name)
         planes = _planes(_on_scale(pixels, header.depth, layout), pixels.alpha, shape, layout)
         if planes.dtype != np.uint8 and x.dtype == np.uint8:
-            x = x.astype(np.float32)
+            x = large.mapped(x, np.asarray, np.float32)
         x[row] = planes
     for remark, names in remarks.items():
         events.warn("note", f"{len(names)} of {len(pictures)} images {remark}: {listing(names, 3)}")
@@ -180,5 +181,11 @@ def _planes(values: NDArray[Any], alpha: NDArray[np.uint8] | None, shape: Shape,
     if _keeps_alpha(shape):
         planes.append(np.full(values.shape[:2], 255, np.uint8) if alpha is None else alpha)
     if values.shape[:2] != (height, width):
-        planes = [np.asarray(Image.fromarray(plane).resize((width, height))) for plane in planes]
+        box = _middle(values.shape[1], values.shape[0], width / height) if layout.crop else None
+        planes = [np.asarray(Image.fromarray(plane).resize((width, height), box=box)) for plane in planes]
     return np.stack(planes)
+
+
+def _middle(width: int, height: int, proportion: float) -> tuple[float, float, float, float]:
+    across, down = min(width, height * proportion), min(height, width / proportion)
+    return (width - across) / 2, (height - down) / 2, (width + across) / 2, (height + down) / 2

@@ -20,7 +20,7 @@ def read_images(
     folders: Sequence[Path], shape: Shape | None, layout: Layout, *, with_labels: bool = True, settled: bool = True
 ) -> list[Arrays]:
     """Unless the shape and the layout are `settled`, the images fill them in."""
-    files = [_image_files(folder, with_labels=with_labels) for folder in folders]
+    files = [image_files(folder, with_labels=with_labels) for folder in folders]
     pictures = [[Picture(str(file), file) for file in some] for some in files]
     if not settled or shape is None:
         shape, layout = settle([picture for some in pictures for picture in some], shape, layout)
@@ -35,7 +35,7 @@ def read_images(
     return results
 
 
-def _image_files(folder: Path, *, with_labels: bool) -> list[Path]:
+def image_files(folder: Path, *, with_labels: bool) -> list[Path]:
     """Sorted. A note names every other file."""
     if not with_labels and folder.is_file():
         return [folder]

@@ -4,7 +4,11 @@ from importlib.util import find_spec
 
 from steadfed_core.errors import InputError, listing
 
-_MODULES = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "tensorboard": ("tensorboard",)}
+_MODULES = {
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
+    "pretrained": ("huggingface_hub", "peft", "timm", "transformers"),
+    "tensorboard": ("tensorboard",),
+}
 
 
 def require(extra: str, purpose: str) -> None:
