@@ -8,6 +8,7 @@ from pathlib import Path
 import aggregation
 import backdoors
 import experiments
+import pretrained
 import privacy
 import reputation
 import rounds
@@ -32,6 +33,7 @@ PARTS = {
     "large": rounds.large,
     "rows": experiments.rows,
     "private-step": privacy.step,
+    "pretrained-step": pretrained.step,
 }
 ON_REAL_DATA = {
     "traffic": experiments.traffic,
@@ -44,6 +46,8 @@ ON_REAL_DATA = {
     "private-attacked": privacy.attacked,
     "private-cnn": privacy.cnn,
     "private-tables": privacy.drafted,
+    "text": pretrained.text,
+    "images": pretrained.images,
 }
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")

@@ -29,7 +29,7 @@ def resnet(folder):
     folder.mkdir()
     save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), folder / "model.safetensors")
     stated = {"input_size": [3, 32, 32], "crop_pct": 0.8, "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]}
-    stated |= {"interpolation": "bicubic", "num_classes": 1000}
+    stated |= {"interpolation": "bicubic", "num_classes": 1000, "classifier": "fc"}
     (folder / "config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": stated}))
     return folder
 
