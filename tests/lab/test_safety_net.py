@@ -97,7 +97,7 @@ def test_predict_export_and_evaluate_use_the_same_blend(data, tmp_path):
     command(tmp_path, "export", "state", "--out", "model.pt2")
     exported = torch.export.load(tmp_path / "model.pt2").module()
     np.testing.assert_allclose(exported(torch.tensor(NEW[:, :2])), blend, atol=1e-5)
-    found = json.loads(command(tmp_path, "evaluate", "state", "new.csv", "--json"))
+    found = json.loads(command(tmp_path, "evaluate", "state", "new.csv", "--json", "--device", "cpu"))
     assert found["metrics"]["mse"] == pytest.approx(((blend - NEW[:, 2]) ** 2).mean(), rel=1e-4)
 
 

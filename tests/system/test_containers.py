@@ -71,7 +71,7 @@ def compose(tmp_path, base):
 
 def test_compose_up_trains_through_a_real_partition_and_every_container_exits_0(tmp_path, compose, docker_has_a_proxy):
     experiment = tmp_path / "clone/deploy/compose/experiment.yaml"
-    cohort = {"deadline": 3, "quorum": 5}  # so the rounds cannot run out while a site is cut off
+    cohort = {"deadline": 3, "quorum": 5}  # so the run pauses while a site is cut off
     write_yaml(experiment, yaml.safe_load(experiment.read_text()) | {"rounds": 300, "cohort": cohort})
     compose("build")
     docker_has_a_proxy()
@@ -91,7 +91,7 @@ def test_compose_up_trains_through_a_real_partition_and_every_container_exits_0(
     eventually(latest, 180)
     (network,) = inspect("site-0")["NetworkSettings"]["Networks"]
     call("docker", "network", "disconnect", network, ids["site-0"])
-    eventually(lambda: latest()["missing"] == ["client-00"])
+    eventually(lambda: "paused: " in call("docker", "logs", ids["coordinator"]))
     call("docker", "network", "connect", network, ids["site-0"])
     assert call("docker", "wait", *ids.values()).split() == ["0"] * 6
     for name in names:

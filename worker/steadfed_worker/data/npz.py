@@ -76,8 +76,10 @@ def _check_header(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo)
             f"{path} cannot be read, since {name} holds Python objects, which are never loaded. "
             "Save numbers or fixed-width text with numpy.savez."
         )
-    if (most := max((*shape[:1], math.prod(shape[1:])))) > MAX_VALUES:
-        raise InputError(f"{path}: {name} has {most:,} rows, or values in a row, over the limit of {MAX_VALUES:,}.")
+    if max((*shape[:1], math.prod(shape[1:]))) > MAX_VALUES:
+        raise InputError(
+            f"{path}: {name} has {values:,} values, in more than {MAX_VALUES:,} rows or as many in a row. Use fewer."
+        )
     if values * dtype.itemsize > member.file_size - start.tell():
         raise InputError(f"{path} is not a whole NPZ file: {name} has less data than its header says. Save it again.")
 

@@ -18,7 +18,7 @@ _Range = tuple[tuple[int, int], tuple[int, int]]  # the first and the last cell,
 
 def read_sheet(path: Path, wanted: Wanted) -> Table:
     """The one sheet that has the wanted column. A cell with an error, such as #DIV/0!, is empty."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
     raw = read_bytes(path, MAX_BYTES)
     check_archive(path, raw)
@@ -27,12 +27,16 @@ def read_sheet(path: Path, wanted: Wanted) -> Table:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         for name in book.sheet_names:
-            sheet = book.get_sheet_by_name(name)
+            try:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+                merged = sheet.merged_cell_ranges or []
+            except MergedCellsNotSupported:  # in OpenDocument
+                sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
             check_cells(path, (sheet.total_height + 1) * (sheet.total_width + 1))
             rows = [list(map(cells.written, row)) for row in sheet.to_python(skip_empty_area=False)]
             places = list(islice((index for index, row in enumerate(rows) if any(row)), WITHIN))
             if (at := find_header([rows[index] for index in places], wanted)) is not None:
-                _fill_merged(rows, sheet.merged_cell_ranges or [], places[at])
+                _fill_merged(rows, merged, places[at])
                 having[name] = rows
             first = first or rows
     except CalamineError as error:

@@ -23,6 +23,7 @@ from steadfed_worker.data.images.decoding import Header, Picture, Pixels
 
 _USUAL_WHITE: dict[Depth, float] = {"int16": 65535, "int32": 65535, "float": 1}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow
+_MOST_AMONG_MANY = 2**24  # values in one image, if they may fill a disk together
 _OVERSHOOT = 2  # how far past white a value may go, as after sharpening or resampling
 
 
@@ -50,10 +51,10 @@ def settle(pictures: Sequence[Picture], shape: Shape | None, layout: Layout) -> 
 
 
 def _check_size(pictures: Sequence[Picture], values: int) -> None:
-    if values > MAX_VALUES:
+    if len(pictures) * values > MAX_VALUES and values > _MOST_AMONG_MANY:
         raise InputError(
-            f"images of {values:,} values each, starting with {pictures[0].name}, are over the limit "
-            f"of {MAX_VALUES:,} pixel values. Set a smaller data.shape."
+            f"{len(pictures):,} images of {values:,} values each, starting with {pictures[0].name}, are over the limit "
+            f"of {MAX_VALUES:,} pixel values for images so large. Set a smaller data.shape."
         )
 
 
