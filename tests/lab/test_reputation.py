@@ -90,3 +90,12 @@ def test_the_opening_round_is_clipped(tmp_path, reputation, expected):
     driver = Driver(tmp_path, {"method.clip": 1, "defence": {"f": 0, "aggregator": "mean", "reputation": reputation}})
     assert driver.round([*np.eye(4), [1e6, 0, 0, 0]])["kind"] == "opening"
     np.testing.assert_allclose(driver.g, expected, atol=1e-4)
+
+
+def test_a_cohort_that_liars_take_over_cannot_lengthen_the_step(tmp_path):
+    """They strike in the last round alone, so nothing is known against them; and nothing is clipped."""
+    strike = {"kind": "sleeper", "after": 9, "strike": {"kind": "ipm", "scale": 1000}}
+    settings = OUTNUMBERED | {"rounds": 10, "cohort.size": None, "method.clip": None, "model.head": "shared"}
+    settings |= {"byzantine": [{"clients": 6, "knowledge": "all", "attack": strike}]}
+    loss = [run_small(tmp_path / str(on), settings | {"defence.reputation": on}).summary["train_loss"] for on in (1, 0)]
+    assert 10 * loss[0] < loss[1]

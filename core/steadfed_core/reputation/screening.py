@@ -10,9 +10,12 @@ from steadfed_core.methods.values import Replies, RoundKind, State, Step
 from steadfed_core.randomness import derive, generator
 from steadfed_core.reputation.standing import Reputation
 from steadfed_core.settings.federation import Federation, Stage
-from steadfed_core.vectors import clip_rows_, row_norms
+from steadfed_core.vectors import clip_rows_, norm, row_norms
 
 _OPENING_RADIUS = 2.0  # times the median reply
+
+
+Defend = Callable[[Tensor, "Tensor | None"], Tensor]
 
 
 def screened(
@@ -35,6 +38,8 @@ def screened(
     aggregated = roster if federation.defence.over == "roster" else names
     if barred_rows := [row for row, name in enumerate(aggregated) if name in reputation.barred]:
         replies = replace(replies, defend=_without(barred_rows, federation.aggregating_stage(kind), rng))
+    if federation.method.clip is None and not kind.is_full and federation.defence.over == "cohort":
+        replies = replace(replies, defend=_limited(replies.defend, reputation.typical_length))
     radius = _OPENING_RADIUS * float(row_norms(rows).median()) if kind is RoundKind.OPENING else 0
     clipped = clip_rows_(rows, radius).tolist() if radius else []
     step = advance(reputation.kept_in(state), replies)
@@ -42,7 +47,17 @@ def screened(
     return replace(step, radius=radius, clipped=clipped) if radius else step
 
 
-def _without(rows: Sequence[int], stage: Stage, rng: np.random.Generator) -> Callable[[Tensor, Tensor | None], Tensor]:
+def _limited(defend: Defend, length: float) -> Defend:
+    """Without clipping, one cohort with more than `f` liars could take a step of any length before they are known."""
+
+    def limited(vectors: Tensor, start: Tensor | None) -> Tensor:
+        defended = defend(vectors, start)
+        return defended * (length / found) if 0 < length < (found := norm(defended)) else defended
+
+    return limited
+
+
+def _without(rows: Sequence[int], stage: Stage, rng: np.random.Generator) -> Defend:
     """The stage's defence on the other rows. It keeps `f` as far as they suffice: at least `f` less those left out."""
 
     def defend(vectors: Tensor, start: Tensor | None) -> Tensor:
