@@ -11,6 +11,7 @@ import steadfed
 from steadfed._use.predict import answer
 from steadfed_runtime.devices import choose_device, kept_flags
 from steadfed_server.store import progress
+from steadfed_worker.data import large
 from steadfed_worker.inference.site_model import SiteModel
 from support import formulas, simulated_card
 from support.commands import command
@@ -295,3 +296,25 @@ class TestDevices:
         means = [json.loads(path.read_text())["outcome"]["mean"] for path in (tmp_path / "out/cells").iterdir()]
         assert len(means) == 2
         assert min(means) > 0.5
+
+
+class TestLargeAndPretrained:
+    def test_rows_on_disk_train_as_rows_on_the_card_do(self, train, monkeypatch):
+        changes = CNN | {"model.safety_net": True, "final_fit": True}
+        on_card = train(changes)
+        monkeypatch.setattr(large, "_BUDGET", 0)
+        monkeypatch.setattr(large, "_SMALL", 1)
+        assert digest(train(changes)) == digest(on_card)
+
+    @pytest.mark.parametrize("frozen_type", ["float32", pytest.param("bfloat16", marks=real_card)])
+    @pytest.mark.parametrize("kind", ["timm", "transformer"])
+    def test_adapters_end_near_the_cpus(self, train, tmp_path, kind, frozen_type):
+        from support import tiny_models
+
+        make = tiny_models.resnet if kind == "timm" else tiny_models.bert
+        backbone = {"kind": kind, "name": str(make(tmp_path / "model")), "lora": {}, "frozen_type": frozen_type}
+        changes = {"model.backbone": backbone, "model.head": "shared", "rounds": 3, "method.lr": 0.01}
+        if kind == "transformer":
+            rows = {"path": str(tiny_models.reviews(tmp_path / "rows")), "partition": "file", "target": "verdict"}
+            changes["data"] = {"kind": "table", "task": "classification", "columns": {"review": "text"}, **rows}
+        assert loss(train(changes)) == pytest.approx(loss(train(changes, "cpu")), rel=0.05)

@@ -72,6 +72,7 @@ def test_text_features_are_the_librarys_own(home):
     tokeniser, network = (
         each.from_pretrained(home / "bert") for each in (transformers.AutoTokenizer, transformers.AutoModel)
     )
+    assert not shared.backbone.network.use_kernels
     texts = pd.read_csv(home / "reviews/a.csv")["review"]
     wanted = [network(**tokeniser(text, return_tensors="pt")).last_hidden_state[0].mean(0) for text in texts]
     torch.testing.assert_close(shared.features(torch.tensor(setup.rows["a"].x))[:, :16], torch.stack(wanted))

@@ -1,6 +1,7 @@
 """The shared part of a model, seen as one flat vector `x`."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import cast
@@ -34,6 +35,7 @@ class SharedModel:
     def __init__(self, model: Model, data: Schema, seed: int, device: torch.device, load: Load | None = None) -> None:
         self.device, self._seed, self._shape = device, seed, data.input_shape
         self._trains_in_bfloat16, self._autocast = model.precision == "bfloat16" and model.has_trained_backbone, False
+        self._known: dict[bytes, Tensor] | None = None
         self.outputs = problem_of(data, model).outputs
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -113,11 +115,28 @@ class SharedModel:
 
     def features(self, inputs: Tensor) -> Tensor:
         """In float32, whatever the precision in which the backbone computed them."""
+        if self._known is not None and len(inputs) and not torch.is_grad_enabled():
+            return self._remembered(inputs, self._known)
         inputs = inputs.to(self.device)
         if not self._autocast:
             return self._features(inputs)
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
             return self._features(inputs).float()
+
+    def _remembered(self, inputs: Tensor, known: dict[bytes, Tensor]) -> Tensor:
+        keys = [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in inputs.cpu().numpy()]
+        if new := {key: place for place, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, self._features(inputs[list(new.values())].to(self.device)), strict=True))
+        return torch.stack([known[key] for key in keys])
+
+    @contextlib.contextmanager
+    def remembering(self) -> Iterator[None]:
+        """For an evaluation, in which `x` stays as it is: a pretrained backbone then computes each row only once."""
+        self._known = None if self.pretrained is None else {}
+        try:
+            yield
+        finally:
+            self._known = None
 
     def _features(self, inputs: Tensor) -> Tensor:
         if self.plugin is None:

@@ -29,6 +29,7 @@ _FEW_ROWS = 50_000  # over the rows, a floor on the precision of the weights' pr
 _ROWS_FITTED = 2000
 _FEWEST_ROWS_FITTED = 10
 
+REPUTATION = "  reputation: true  # sites that keep pulling together against the rest are left out\n"
 _TEMPLATE = """\
 metrics: [{metrics}]  # the first is the headline
 final_fit: true  # once they are scored, the test rows train too
@@ -138,8 +139,7 @@ class LearningDraft:
             else f"cohort: {{size: {cohort}}}  # of {sites} sites, drawn anew each round\n",
             f=f,
             steps=self._defence,
-            reputation="  reputation: true  # sites that keep pulling together against the rest are left out\n"
-            * (sites >= _JUDGED),
+            reputation=REPUTATION * (sites >= _JUDGED),
             tolerance="how many of a round's replies may be lies" if f else "it takes three sites to outvote a liar",
         )
 

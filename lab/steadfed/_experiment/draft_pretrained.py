@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from steadfed._experiment.draft_learning import LearningDraft
+from steadfed._experiment.draft_learning import REPUTATION, LearningDraft
 from steadfed._experiment.yaml_text import flow
 from steadfed_core.errors import InputError
 from steadfed_core.settings.model import Model
@@ -19,12 +19,13 @@ FOR_TEXT, FOR_IMAGES = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.
 
 Named = str | Mapping[str, Any]  # a model's name or folder, or a value for `model.backbone`
 
-_PASSES = 5
+_PASSES = 4
 _ROUNDS = range(100, 2001)
 _ROWS_IN_A_ROUND = 80
 _SMALLEST_BATCH = 8
 
 _TEMPLATE = """\
+evaluate_every: {rounds}  # each evaluation passes over all rows
 metrics: [{metrics}]  # the first is the headline
 final_fit: true  # once they are scored, the test rows train too
 model:
@@ -85,6 +86,8 @@ class PretrainedDraft(LearningDraft):
             "backbone": flow(backbone),
             "lr": 3e-4 if self.backbone.lora is None and self.backbone.train != [] else 4e-3,
             "batch_size": self._batch_size,
+            "rounds": self.rounds,
+            "reputation": REPUTATION * (self.sites > 2),
             "size": f"size: {self.cohort}, " * (self.cohort < self.sites),
         }
         return _TEMPLATE.format(**self._choices() | own)

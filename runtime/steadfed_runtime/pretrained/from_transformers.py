@@ -1,5 +1,6 @@
 """Transformers' encoders and language models for text, and its image models."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -17,13 +18,18 @@ from steadfed_runtime.pretrained.files import ModelFiles
 _SAFELY = {"trust_remote_code": False, "local_files_only": True}
 _BICUBIC = 3
 
+os.environ["USE_HUB_KERNELS"] = "NO"  # or Transformers fetches and runs compiled code of its own accord
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
 def _network(files: ModelFiles, takes: str) -> Any:
     network, report = transformers.AutoModel.from_pretrained(
-        files.folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **_SAFELY
+        files.folder,
+        use_safetensors=True,
+        dtype=torch.float32,
+        output_loading_info=True,
+        **_SAFELY,
     )
     if network.main_input_name != takes:
         data = "text" if takes == "input_ids" else "images"

@@ -137,5 +137,7 @@ class Client:
             start = self._folder.recall(task.last_accepted).private
             return objective.fit(point.x, start, generator(self._folder.secret, "refit", task.round))
 
-        score = self._evaluation.score(task, self._objective_in(task.round), self._objective_in(task.round + 1), fit)
+        objective, following = self._objective_in(task.round), self._objective_in(task.round + 1)
+        with objective.shared.remembering():
+            score = self._evaluation.score(task, objective, following, fit)
         return Reply(pb.Reply(round=task.round, kind=task.kind, score=score))

@@ -26,7 +26,8 @@ def input_tensor(unscaled: NDArray[Any], problem: Problem, device: torch.device)
     """On the device; or if it is large, on this machine's disk, from where each batch is fetched."""
     scaling = problem.schema.input_scaling
     if isinstance(problem.model.backbone, Pretrained) and scaling is None and unscaled.dtype == np.uint8:
-        return torch.from_numpy(np.require(unscaled, requirements="W"))  # it converts each batch itself
+        pixels = torch.from_numpy(np.require(unscaled, requirements="W"))  # it converts each batch itself
+        return pixels.to(device) if large.fits(unscaled.size) else pixels
     if large.fits(size := 4 * unscaled.size) or (scaling is None and has_large_ids(unscaled)):
         return large.counted(torch.tensor(scaled_inputs(unscaled, scaling), device=device), size)
     return torch.from_numpy(large.mapped(unscaled, partial(scaled_inputs, scaling=scaling), np.float32))

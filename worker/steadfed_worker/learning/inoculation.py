@@ -38,7 +38,11 @@ class Inoculation:
         with torch.no_grad():
             for copy in range(copies):
                 for piece in Examples(train.x, (turns + copy) % len(triggers)).pieces():
-                    parts.append(self.backbone((piece.x + triggers[piece.y]).clamp(*span)))
+                    parts.append(
+                        self.backbone(
+                            (piece.x.to(triggers.device) + triggers[piece.y.to(triggers.device)]).clamp(*span)
+                        )
+                    )
         return torch.cat([features.repeat(copies, 1), *parts]), train.y.repeat(2 * copies)
 
     def _search(self, head: LinearMap, sample: Tensor, targets: Tensor, span: tuple[float, float]) -> Tensor:

@@ -75,4 +75,4 @@ class OptimisedBackdoor(Triggered, Forgery):
 
 def _typical(features: Backbone, rows: "Examples", label: int) -> Tensor:
     with torch.no_grad():
-        return features(rows.x[rows.y == label][:_ROWS]).mean(dim=0)
+        return features(rows.x[(rows.y == label).to(rows.x.device)][:_ROWS]).mean(dim=0)
