@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import time
+from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -70,6 +71,18 @@ def search_in(*folders: Path) -> None:
 def searched() -> list[Path]:
     """The folders of the latest `search_in`, in order."""
     return list(_search.latest)
+
+
+def sources(folders: Sequence[Path]) -> dict[Path, Path]:
+    """By its path in its folder, each source file of the modules and packages that were imported from these folders."""
+    found: dict[Path, Path] = {}
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        for folder in folders:
+            if isinstance(file, str) and file.endswith(".py") and _holds(folder, name, file):
+                files = [Path(file), *(folder / name.partition(".")[0]).rglob("*.py")]
+                found |= {each.relative_to(folder): each for each in files}
+    return found
 
 
 def warn_if_hidden(plugin: Plugin) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from steadfed import InputError, RunError
 from steadfed._launch import containers
-from steadfed._trials import Trial, execute, pools
+from steadfed._trials import Trial, cluster, execute
 from steadfed_runtime import cards
 from steadfed_runtime.devices import choose_device, kept_flags
 from steadfed_runtime.memory import explaining_memory
@@ -87,11 +87,11 @@ def test_trials_take_the_working_cards_in_turn(machine, monkeypatch):
 
 
 def test_ray_is_asked_for_a_share_of_a_card_only_if_it_has_one():
-    assert [pools.gpu_share(device, 2) for device in ("auto", "cuda", "cpu")] == [0.25, 0.25, 0]
-    assert pools.gpu_share("auto", 0) == 0
+    assert [cluster.gpu_share(device, 2) for device in ("auto", "cuda", "cpu")] == [0.25, 0.25, 0]
+    assert cluster.gpu_share("auto", 0) == 0
     for device, gpus, complaint in (("cuda", 0, "has no GPU"), ("cuda:1", 2, "deals out the cards")):
         with pytest.raises(InputError, match=complaint):
-            pools.gpu_share(device, gpus)
+            cluster.gpu_share(device, gpus)
 
 
 def test_running_out_of_memory_is_a_message_and_other_errors_stay(tmp_path):

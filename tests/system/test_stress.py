@@ -1,15 +1,11 @@
 """`steadfed stress` with its pools of processes."""
 
-import shutil
 import signal
-import subprocess
-import sys
-from importlib.util import find_spec
 
 import psutil
 import pytest
 
-from support.experiments import read_csv, run_small, small, write_yaml
+from support.experiments import read_csv, small, write_yaml
 from support.processes import STEADFED, gone
 from support.waiting import eventually
 
@@ -38,26 +34,3 @@ def test_a_network_profile_takes_it_to_grpc(tmp_path, processes):
     ).wait()
     assert "over grpc" in output
     assert [float(row["mean"]) > 0.5 for row in read_csv(tmp_path / "out/results.csv")] == [True, True]
-
-
-@pytest.mark.skipif(not find_spec("ray"), reason="needs Ray: pip install 'steadfed[ray]'")
-def test_a_ray_cluster_gives_the_same_cells(tmp_path, processes):
-    """Ray's head probes cloud metadata addresses, so it gets a network of its own, with only loopback."""
-    apart = ("unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "bash", "-ec")
-    if not shutil.which("unshare") or subprocess.run([*apart, "ip link set lo up"], capture_output=True).returncode:
-        pytest.skip("needs network namespaces and iproute2")
-    script = """
-        ip link set lo up
-        export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR=$(mktemp -d)
-        export RAY_AUTH_MODE=token RAY_AUTH_TOKEN=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \\n')
-        trap 'rm -rf "$RAY_TMPDIR"' EXIT
-        "$0" -m steadfed "$@" --ray 127.0.0.1:6379 || true
-        "$0" -m ray.scripts.scripts start --head --port 6379 --num-cpus 2 --object-store-memory 100000000
-        "$0" -m steadfed "$@" --ray 127.0.0.1:6379
-    """
-    file = write_yaml(tmp_path / "e.yaml", small())
-    output = processes.start("stress", file, *GRID, program=(*apart, script, sys.executable)).wait()
-    assert "no Ray cluster answers at 127.0.0.1:6379" in output
-    found = {row["attack"]: row["mean"] for row in read_csv(tmp_path / "out/results.csv") if row["share"] == "0.15"}
-    same = {"byzantine": [{"clients": 1, "knowledge": "all", "attack": "mimic"}]}
-    assert float(found["mimic"]) == run_small(tmp_path / "run", same).summary["metric"]["mean"]

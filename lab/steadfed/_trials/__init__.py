@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from steadfed._trials.pools import LocalPool, RayPool
+from steadfed._trials.cluster import RayPool
+from steadfed._trials.pools import LocalPool
 from steadfed._trials.trial import Outcome, Trial
 from steadfed_core.errors import InputError, RunError
 from steadfed_runtime import storage
@@ -39,7 +40,7 @@ class Trials:
         wanted = list({trial.key: trial for trial in trials if trial.key not in known}.values())
         with storage.writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
-        for index, text in self._pool.map([trial.model_dump_json() for trial in wanted]) if wanted else ():
+        for index, text in self._pool.map(wanted) if wanted else ():
             trial, answer = wanted[index], json.loads(text)
             if "error" in answer:
                 raise (InputError if answer["bad_input"] else RunError)(f"{trial.label}: {answer['error']}")

@@ -11,25 +11,29 @@ from steadfed._experiment.scores import describe, final_plan, of_honest, summari
 from steadfed._experiment.settings import read_experiment
 from steadfed._experiment.setup import Setup, prepare
 from steadfed._launch import launch
+from steadfed._trials.parcel import Parcel
 from steadfed._trials.trial import Mark, Outcome, Trial
 from steadfed_core.errors import DivergedError, InputError, NothingTrainedError, RunError
 from steadfed_runtime import cards, events
 from steadfed_runtime.memory import explaining_memory
 from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, RunFolder, read_log
 
-_NOT_ABOUT_ROWS = ("byzantine", "cohort", "compression", "defence", "method")
 _last: dict[str, Setup] = {}  # this process's latest setup, by what decides its rows
 
 
-def execute(text: str, turn: int = 0) -> str:
-    """From a Trial to an Outcome or an error, all as JSON. Processes with different `turn`s take different cards."""
+def execute(text: str, turn: int = 0, packed: bytes | None = None) -> str:
+    """From a Trial to an Outcome or an error, all as JSON. Processes with different `turn`s take different cards.
+
+    With a `packed` Parcel, it reads none of the files that the trial names.
+    """
     trial, began = Trial.model_validate_json(text), time.perf_counter()
     try:
         with events.muted(), tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
             if trial.transport != "docker":
                 trial = trial.model_copy(update={"device": cards.find(trial.device, turn).name})
             with explaining_memory():
-                outcome = _outcome(trial, Path(scratch, "run"))
+                setup = set_up(trial) if packed is None else _set_up_from(Parcel.unpack(packed), trial, Path(scratch))
+                outcome = _outcome(trial, replace(setup, resumable=False), Path(scratch, "run"))
     except DivergedError:
         outcome = Outcome(diverged=True)
     except NothingTrainedError:
@@ -39,10 +43,10 @@ def execute(text: str, turn: int = 0) -> str:
     return outcome.model_copy(update={"seconds": time.perf_counter() - began}).model_dump_json()
 
 
-def _setup(trial: Trial) -> Setup:
+def set_up(trial: Trial) -> Setup:
     """The trials of a seed come one after another, so the data is read and dealt out once for them."""
     experiment, document = read_experiment(trial.experiment, {}, trial.import_paths)
-    key = json.dumps([trial.experiment | dict.fromkeys(_NOT_ABOUT_ROWS), trial.import_paths], default=str)
+    key = trial.rows_key
     like = _last.pop(key, None)
     _last.clear()
     with document.locating():
@@ -50,8 +54,14 @@ def _setup(trial: Trial) -> Setup:
     return _last[key]
 
 
-def _outcome(trial: Trial, folder: Path) -> Outcome:
-    setup = replace(_setup(trial), resumable=False)
+def _set_up_from(parcel: Parcel, trial: Trial, scratch: Path) -> Setup:
+    trial = parcel.lay_out(trial, scratch)
+    experiment, document = read_experiment(trial.experiment, {}, trial.import_paths)
+    with document.locating():
+        return prepare(experiment, Setup(experiment, parcel.federation, parcel.rows, {}, {}))
+
+
+def _outcome(trial: Trial, setup: Setup, folder: Path) -> Outcome:
     if trial.validation:
         from steadfed._controls.validation import for_validation
 

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+_NOT_ABOUT_ROWS = ("byzantine", "cohort", "compression", "defence", "method")
+
 
 class Trial(BaseModel, frozen=True):
     label: str
@@ -23,6 +25,11 @@ class Trial(BaseModel, frozen=True):
     def key(self) -> str:
         question = self.model_dump(mode="json", include={"experiment", "control", "validation", "transport"})
         return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()[:24]
+
+    @property
+    def rows_key(self) -> str:
+        """Trials that have the same deal out the same rows."""
+        return json.dumps([self.experiment | dict.fromkeys(_NOT_ABOUT_ROWS), self.import_paths], default=str)
 
 
 class Mark(BaseModel, frozen=True):
