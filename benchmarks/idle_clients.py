@@ -1,12 +1,10 @@
-"""Real connections that answer at once with zeros: `idle_clients.py ADDRESS CLIENTS D [VECTORS]`.
+"""Real connections that answer at once with zeros. Once all have joined, it prints when that began and ended."""
 
-With VECTORS, each answer is one of that many random vectors.
-"""
-
+import argparse
 import asyncio
 import random
-import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +22,10 @@ from steadfed_worker.transport.connection import Connection, Responder
 from steadfed_worker.transport.dialer import Dialling
 
 
-async def main(address: Address, clients: int, d: int, vectors: int = 0) -> None:
+async def main(address: Address, clients: int, d: int, vectors: int, first: int, certs: Path | None) -> None:
     drawn = np.random.default_rng(0).normal(0.5, size=(vectors, d)).astype("<f4")
     answers, cpu = [each.tobytes() for each in drawn] or [bytes(4 * d)], choose_device("cpu")
+    began, welcomed = time.time(), set()
 
     async def respond(task: Task) -> Reply:
         from_bytes(task.payload, cpu)  # Flower's idle clients decode the model too
@@ -34,12 +33,23 @@ async def main(address: Address, clients: int, d: int, vectors: int = 0) -> None
             return Reply(pb.Reply(round=task.head.round, kind=task.head.kind, score=pb.Score(metric=0)))
         return Reply(pb.Reply(round=task.head.round, kind=task.head.kind, size=4 * d), random.choice(answers))
 
-    async def prepare(_site: Site, _plan: Plan) -> Responder:
+    async def prepare(site: Site, _plan: Plan) -> Responder:
+        welcomed.add(site.name)
+        if len(welcomed) == clients:
+            print([began, time.time()], flush=True)
         return Responder(d, respond)
 
     with tempfile.TemporaryDirectory() as state, events.muted():
-        sites = [Site(str(number), None, Path(state)) for number in range(clients)]
+        names = map(str, range(first, first + clients))
+        sites = [Site(name, None, Path(state), certs=certs and certs / name, resumable=False) for name in names]
         await asyncio.gather(*(Connection(site, Dialling(address, KEEPALIVE_SECONDS), prepare).run() for site in sites))
 
 
-run_loop(main(Address.parse(sys.argv[1], "ADDRESS"), *map(int, sys.argv[2:])))
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("address", type=lambda text: Address.parse(text, "address"))
+parser.add_argument("clients", type=int)
+parser.add_argument("d", type=int)
+parser.add_argument("--vectors", type=int, default=0, help="answer with one of this many random vectors instead")
+parser.add_argument("--first", type=int, default=0, help="clients are named by number, from this one on")
+parser.add_argument("--certs", type=Path, help="a folder with each client's bundle under its name")
+run_loop(main(**vars(parser.parse_args())))

@@ -13,6 +13,7 @@ import privacy
 import reputation
 import rounds
 import safety_net
+import scale
 import tables
 from common import HERE, best_seconds
 from steadfed_runtime import events
@@ -31,6 +32,9 @@ PARTS = {
     "roster": rounds.roster,
     "reputation-cost": rounds.reputation,
     "large": rounds.large,
+    "joining": scale.joining,
+    "burst": scale.burst,
+    "crowd": scale.crowd,
     "rows": experiments.rows,
     "private-step": privacy.step,
     "pretrained-step": pretrained.step,

@@ -24,10 +24,8 @@ from steadfed_server.store.run_folder import ROUNDS, read_log
 
 
 @contextlib.contextmanager
-def background(command: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]:
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
+def background(command: Sequence[str], stdout: int = subprocess.DEVNULL) -> Iterator["subprocess.Popen[bytes]"]:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout, stderr=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:
@@ -66,7 +64,7 @@ def ours(
         log, peak = coordinate(
             Path(folder),
             address,
-            [script("idle_clients.py", address, roster, d, 200 if defence else 0)],
+            [script("idle_clients.py", address, roster, d, "--vectors", 200 if defence else 0)],
             device,
             durable=durable,
             rounds=rounds,

@@ -19,7 +19,7 @@ from steadfed_server.transport.gate import OFF_THE_ROSTER
 from steadfed_server.transport.meter import Meter
 from steadfed_server.transport.pace import WINDOW, Pace, most_left_behind
 
-_GOODBYE_SECONDS = 3.0
+_GOODBYE_SECONDS, _GOODBYE_SECONDS_EACH = 3.0, 0.003
 _LINGER_SECONDS = 1.0
 _MAX_BENCH_ROUNDS = 64
 _DOWNLOADS = 8
@@ -69,6 +69,8 @@ class Connections:
         self._mentioned: set[str] = set()  # as slow, in a run that waits for them all the same
         self._offered: set[str] = set()  # the open exchange's task
         self.links: dict[str, Link] = {}
+        self._present: set[str] = set()  # on the roster and ready; kept, so that a join costs the same on any roster
+        self._members = set(names)
         self.exchange: Exchange | None = None
         self.exact = True
         # Those who missed a deadline and have shown no life since. Nobody waits for them again.
@@ -89,7 +91,8 @@ class Connections:
         """Nobody waits for those who have left, nor for newcomers until they join."""
         gone = set(self.names) - set(names)
         self.silent |= set(self.names) ^ set(names)
-        self.names, self._roster_changed = names, True
+        self.names, self._members, self._roster_changed = names, set(names), True
+        self._present = {name for name in names if name in self.links and self.links[name].ready}
         for link in filter(None, map(self.links.get, gone)):
             link.end((grpc.StatusCode.PERMISSION_DENIED, OFF_THE_ROSTER))
         self.wake()
@@ -108,6 +111,7 @@ class Connections:
         if old := self.links.get(link.name):
             old.end((grpc.StatusCode.ABORTED, f"another connection has joined as {link.name}"))
         self.links[link.name] = link
+        self._present.discard(link.name)
         self._metered.add(link)
         self.exact &= link.meter.exact
 
@@ -115,6 +119,7 @@ class Connections:
         link.end()
         if self.links.get(link.name) is link:
             del self.links[link.name]
+            self._present.discard(link.name)
             if link.ready and self._goodbye is None:
                 events.emit("left", f"{link.name} has left", client=link.name)
         asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._retire, link)
@@ -128,6 +133,8 @@ class Connections:
 
     def join(self, link: Link) -> None:
         link.ready = True
+        if link.name in self._members and self.links.get(link.name) is link:
+            self._present.add(link.name)
         self.silent.discard(link.name)
         self._offer(link)
         self.wake()
@@ -197,7 +204,7 @@ class Connections:
         return condition()
 
     def absent(self) -> list[str]:
-        return [name for name in self.names if name not in self.links or not self.links[name].ready]
+        return [name for name in self.names if name not in self._present]
 
     async def gather(self, wait: float, *, majority: bool = True) -> None:
         """Wait for everyone; or, once most are here, for `wait` seconds more, so that nobody can veto the start."""
@@ -212,7 +219,7 @@ class Connections:
             else:
                 start_at = None
             seconds = pause if start_at is None else min(pause, start_at - time.monotonic())
-            await self._until(lambda: not self.absent(), seconds)
+            await self._until(lambda: len(self._present) == len(self._members), seconds)
             if absent := self.absent():
                 total = len(self.names)
                 message = f"waiting: {total - len(absent)} of {total} clients are here; absent: {listing(absent)}"
@@ -301,7 +308,11 @@ class Connections:
         """A cohort that fails while enough of the roster is here was unlucky, or mostly attackers: no outage."""
         if self._roster_changed or not exchange.lacks_replies:
             return False
-        return len(self.names) - len(self._away(exchange)) < max(exchange.attendance, exchange.quorum)
+        needed = max(exchange.attendance, exchange.quorum)
+        # The first test follows from the second, and spares each of a crowd of returning clients a look at all.
+        return (
+            len(self._present) + len(exchange.accepted) < needed or len(self.names) - len(self._away(exchange)) < needed
+        )
 
     async def _sit_out(self, exchange: Exchange) -> None:
         """Once enough are back, the rest get a new deadline: if all return, the round is that of an unbroken run."""
@@ -333,7 +344,8 @@ class Connections:
         for link in self.links.values():
             if link.ready:
                 self._offer(link)
-        await self._until(lambda: self.links.keys() <= self.silent, min(self._deadline, _GOODBYE_SECONDS))
+        seconds = min(self._deadline, _GOODBYE_SECONDS + _GOODBYE_SECONDS_EACH * len(self.links))
+        await self._until(lambda: self.links.keys() <= self.silent, seconds)
 
     def close(self) -> None:
         for link in list(self._metered):

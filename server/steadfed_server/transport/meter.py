@@ -18,14 +18,54 @@ _COUNTS = struct.Struct("=120xQQ")
 _AHEAD = 256  # descriptors past the highest open one, where the next connections will land
 
 
+class Socket:
+    """A connection's socket, through a handle of our own, which keeps its counts readable after gRPC has closed it."""
+
+    def __init__(self, handle: socket.socket) -> None:
+        self._handle = handle
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[socket.socket]:
+        """Raises OSError once it is gone."""
+        yield self._handle
+
+    def close(self) -> None:
+        self._handle.close()
+
+
+class BorrowedSocket(Socket):
+    """For when descriptors are scarce: it keeps none, and knows gRPC's by its inode."""
+
+    def __init__(self, handle: socket.socket, descriptor: int) -> None:
+        with handle:
+            super().__init__(handle)
+            self._descriptor, self._inode = descriptor, os.fstat(handle.fileno()).st_ino
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[socket.socket]:
+        with _duplicate(self._descriptor) as handle:
+            if os.fstat(handle.fileno()).st_ino != self._inode:
+                raise OSError("the descriptor has been reused")
+            yield handle
+
+
+def _duplicate(descriptor: int) -> socket.socket:
+    copy = os.dup(descriptor)
+    try:
+        return socket.socket(socket.AF_INET6, socket.SOCK_STREAM, 0, copy)
+    except OSError:
+        os.close(copy)
+        raise
+
+
 class Meter:
     """TCP payload, with HTTP/2 and TLS; or, where the kernel does not say, gRPC messages only."""
 
-    def __init__(self, connection: socket.socket | None) -> None:
+    def __init__(self, connection: Socket | None) -> None:
         self._connection = connection
-        self._messages = [0, 0]
+        self._messages = [0, 0]  # since the last `take`
         self._taken = (0, 0)
-        self.exact = connection is not None and self._from_kernel()[0] > 0
+        self.exact = (self._from_kernel() or (0, 0))[0] > 0
 
     def saw_up(self, frame: bytes) -> None:
         self._messages[0] += len(frame) + GRPC_PREFIX_BYTES
@@ -33,26 +73,24 @@ class Meter:
     def saw_down(self, frame: bytes) -> None:
         self._messages[1] += len(frame) + GRPC_PREFIX_BYTES
 
-    def _from_kernel(self) -> tuple[int, int]:
+    def _from_kernel(self) -> tuple[int, int] | None:
         if sys.platform == "linux" and self._connection is not None:
-            with contextlib.suppress(OSError, struct.error):
-                down, up = _COUNTS.unpack(
-                    self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTS.size)
-                )
+            with contextlib.suppress(OSError, struct.error), self._connection.held() as handle:
+                down, up = _COUNTS.unpack(handle.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTS.size))
                 return up, down
-        return self._taken
+        return None
 
     def take(self) -> tuple[int, int]:
         """Bytes up and down since the last call."""
-        before = self._taken
-        self._taken = self._from_kernel() if self.exact else (self._messages[0], self._messages[1])
-        return self._taken[0] - before[0], self._taken[1] - before[1]
+        (up, down), messages, self._messages = self._taken, self._messages, [0, 0]
+        self._taken = (self.exact and self._from_kernel()) or (up + messages[0], down + messages[1])
+        return self._taken[0] - up, self._taken[1] - down
 
     def sever(self) -> None:
         """Cut the connection, which also frees what gRPC still buffers for a peer that does not read."""
         if self._connection is not None:
-            with contextlib.suppress(OSError):
-                self._connection.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(OSError), self._connection.held() as handle:
+                handle.shutdown(socket.SHUT_RDWR)
             self._connection.close()
             self._connection = None
 
@@ -70,15 +108,16 @@ class SocketFinder:
         self._seen: set[int] = set()
         self._unseen: set[int] = set()
 
-    def duplicate(self, peer: str) -> socket.socket | None:
-        """A handle of our own, which keeps the counts readable after gRPC closes the connection."""
+    def find(self, peer: str, roster: int) -> Socket | None:
+        """It is borrowed if two descriptors for each client of the `roster` would come near the process's limit."""
         host, _, port = unquote(peer).partition(":")[2].rpartition(":")
         if sys.platform != "linux" or not port.isdecimal():
             return None
         wanted = (host.strip("[]").removeprefix("::ffff:"), int(port))
         for descriptor in self._candidates(wanted):
             if (found := self._open(descriptor, wanted)) is not None:
-                return found
+                is_scarce = 3 * roster > os.sysconf("SC_OPEN_MAX")
+                return BorrowedSocket(found, descriptor) if is_scarce else Socket(found)
         return None
 
     def _candidates(self, wanted: Peer) -> Iterator[int]:
@@ -99,7 +138,7 @@ class SocketFinder:
         try:
             if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 return None
-            candidate = socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM)
+            candidate = _duplicate(descriptor)
         except OSError:
             return None
         with contextlib.suppress(OSError, AttributeError, IndexError, TypeError):

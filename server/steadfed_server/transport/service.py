@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import math
+import time
 from collections.abc import Iterable
 
 from steadfed_core.errors import DivergedError
@@ -11,7 +13,7 @@ from steadfed_runtime.process import ComputeThread
 from steadfed_server.rounds.coordinator import Coordinator
 from steadfed_server.status import Status
 from steadfed_server.store.results import Record
-from steadfed_server.transport.connections import Connections
+from steadfed_server.transport.connections import Connections, Link
 from steadfed_server.transport.gate import Gate, RefusedError
 from steadfed_server.transport.meter import SocketFinder
 from steadfed_server.transport.session import Sessions
@@ -101,14 +103,22 @@ class Service:
             await self.connections.gather(wait)
 
     async def _expel_the_revoked(self) -> None:
+        """A stream is checked again only once a certificate has been revoked, or may have expired."""
+        checked, revocations, valid_until = set[Link](), 0, math.inf
         while self._trust is not None:
             await asyncio.sleep(_RECHECK_SECONDS)
             self._trust.refresh()
-            for link in list(self.connections.links.values()):
+            if revocations != self._trust.revocations or time.time() > valid_until:
+                checked, revocations, valid_until = set(), self._trust.revocations, math.inf
+            links = set(self.connections.links.values())
+            for link in links - checked:
                 try:
                     self.gate.recheck(link.certificate)
                 except RefusedError as refusal:
                     self.connections.expel(link, refusal.code, str(refusal))
+                if link.certificate is not None:
+                    valid_until = min(valid_until, link.certificate.not_valid_after_utc.timestamp())
+            checked = links
 
     def close(self) -> None:
         self.connections.close()

@@ -50,7 +50,7 @@ class Sessions:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a stream must begin with Hello")
         except RefusedError as refusal:
             await context.abort(refusal.code, str(refusal))
-        link = Link(name, Meter(self._finder.duplicate(context.peer())), certificate)
+        link = Link(name, Meter(self._finder.find(context.peer(), len(self._connections.names))), certificate)
         link.meter.saw_up(raw)
         self._connections.attach(link)
         halves = [asyncio.create_task(self._receive(link, context)), asyncio.create_task(self._send(link, context))]

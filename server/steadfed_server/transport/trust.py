@@ -27,6 +27,10 @@ class Trust:
     def hosts(self) -> list[str]:
         return identity.hosts_of(self._bundle.certificate)
 
+    @property
+    def revocations(self) -> int:
+        return len(self._revoked)
+
     def credentials(self, *other_roots: x509.Certificate) -> grpc.ServerCredentials:
         def fetch() -> grpc.ServerCertificateConfiguration | None:
             changed, self._served = self._served is not self._bundle, self._bundle
