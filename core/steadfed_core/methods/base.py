@@ -93,15 +93,19 @@ class Method(Variant):
         median_norm = None if norms is None else statistics.median(norms.tolist() + silence)
         clipped = [False] * replies.count if radius is None else clip_rows_(rows, radius, norms).tolist()
         # Differences are aggregated before g is added: in float32 that offset would drown them.
-        if around_g or kind is RoundKind.DIFFERENCE:
-            defended = replies.defend(replies.vectors, None)
+        adds_to_g, distances = around_g or kind is RoundKind.DIFFERENCE, None
+        defended = replies.defend(replies.vectors, None if adds_to_g else state.g if mask is None else state.g[mask])
+        if kind is RoundKind.OPENING and median_norm:
+            clip_rows_(defended[None], _OPENING_LIMIT * median_norm)
+        if replies.expendable:  # so that the new g and x take their place in memory
+            distances = replies.distances_to(defended)
+            del rows
+            replies.vectors.set_()
+        if adds_to_g:
             g = defended + state.g if mask is None else state.g.index_add(0, mask, defended)
         else:
-            defended = replies.defend(replies.vectors, state.g if mask is None else state.g[mask])
-            if kind is RoundKind.OPENING and median_norm:
-                clip_rows_(defended[None], _OPENING_LIMIT * median_norm)
             g = defended if mask is None else torch.zeros_like(state.g).index_copy_(0, mask, defended)
-        return Aggregate(g, defended, radius, clipped, median_norm)
+        return Aggregate(g, defended, radius, clipped, median_norm, distances)
 
     def step(self, state: State, g: Tensor, when: When, moving: Tensor | None = None) -> State:
         """Move the model along the aggregate `g`, which is zero outside the coordinates `moving`."""
@@ -118,7 +122,7 @@ class Method(Variant):
     def advance(self, state: State, replies: Replies, when: When) -> Step:
         """One whole round: aggregate, step, and remember."""
         found, adds_to_g = self.aggregate(state, replies), replies.kind is RoundKind.DIFFERENCE
-        distances = row_norms(replies.vectors[: replies.count], found.defended).tolist()
+        distances = found.distances or replies.distances_to(found.defended)
         after = self.step(state, found.g, when, None if adds_to_g else replies.mask)
         if found.median_norm is not None:
             seen = Lengths(replies.kind, found.median_norm, norm(found.g), replies.compressor.stretch(len(state.x)))

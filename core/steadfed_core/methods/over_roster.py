@@ -19,5 +19,5 @@ def advance_over_roster(method: Method, state: State, replies: Replies, rows: li
     kept = state.tensors[LAST_REPLIES]
     kept.index_copy_(0, torch.tensor(rows, device=kept.device), replies.vectors[: len(rows)])
     everyone = kept if method.clip is None else kept.clone()
-    step = method.advance(state, replace(replies, vectors=everyone, count=len(everyone)), when)
+    step = method.advance(state, replace(replies, vectors=everyone, count=len(everyone), expendable=False), when)
     return replace(step, clipped=[step.clipped[row] for row in rows], distances=[step.distances[row] for row in rows])

@@ -10,6 +10,7 @@ import numpy as np
 from steadfed_core.chains import Tensors
 from steadfed_core.compressors import Compressor
 from steadfed_core.deferred import Tensor
+from steadfed_core.vectors import row_norms
 
 Numbers = Mapping[str, Any]  # JSON values
 ROSTER_LENGTH = "roster_length"  # among the numbers, under a reputation: the median length of the members' last replies
@@ -81,7 +82,7 @@ class Replies:
     """A round's accepted replies: the first `count` rows of `vectors`, which a method may overwrite.
 
     Further rows are zeros that stand in for silence. With `mask`, rows hold only those coordinates.
-    `defend(vectors, start)` is the round's defence.
+    `defend(vectors, start)` is the round's defence. If they are `expendable`, aggregating them empties `vectors`.
     """
 
     kind: RoundKind
@@ -90,6 +91,10 @@ class Replies:
     mask: Tensor | None
     compressor: Compressor
     defend: Callable[[Tensor, Tensor | None], Tensor]
+    expendable: bool = False
+
+    def distances_to(self, vector: Tensor) -> list[float]:
+        return row_norms(self.vectors[: self.count], vector).tolist()
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,7 @@ class Aggregate:
     radius: float | None
     clipped: list[bool]
     median_norm: float | None  # of the replies before clipping; measured only if `clip` is set
+    distances: list[float] | None = None  # from each reply to `defended`, if the replies are gone
 
 
 @dataclass(frozen=True)

@@ -189,7 +189,8 @@ class Coordinator:
         names, vectors = exchange.take_vectors(stage.vectors_needed, self._device)
         mask = self.plan.codec(self.d, kind, seed).common_coordinates(self._device)
         defence = federation.aggregating_stage(kind).defence(generator(self._secret, "buckets", number))
-        replies = Replies(kind, vectors, len(names), mask, federation.compression, defence)
+        expendable = federation.method.plugin is None  # a user's method may read them again
+        replies = Replies(kind, vectors, len(names), mask, federation.compression, defence, expendable)
         step = advance.advance(federation, state, replies, names, number, self._secret)
         rounding = derive_seed(self._secret, "rounding", number)
         self.progress.state = self._downlink.advance(step.state, seed, step.changed, rounding)
