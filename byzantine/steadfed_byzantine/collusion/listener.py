@@ -9,7 +9,7 @@ import grpc
 from steadfed_byzantine.collusion.observations import Observations
 from steadfed_core.errors import ProtocolError
 from steadfed_runtime.wire import tap_pb2
-from steadfed_runtime.wire.framing import parse, read_whole
+from steadfed_runtime.wire.framing import Frame, read_whole
 from steadfed_runtime.wire.options import Address, server_options
 from steadfed_runtime.wire.streams import Context, Handlers, StreamEndedError, bind, read_frame
 from steadfed_worker.transport.tap import Note
@@ -50,11 +50,11 @@ class TapListener:
             await server.stop(grace=None)
 
     async def _receive(self, _requests: AsyncIterator[bytes], context: Context) -> bytes:
-        async def read() -> tap_pb2.TapFrame:
-            return parse(tap_pb2.TapFrame, await read_frame(context))
+        async def read() -> Frame[tap_pb2.TapFrame]:
+            return Frame.parse(tap_pb2.TapFrame, await read_frame(context))
 
         with contextlib.suppress(StreamEndedError, ProtocolError):
             while True:
-                head = (frame := await read()).note
+                head = (frame := await read()).message.note
                 self.post(Note.parse(head, b"".join(await read_whole(frame, head.size, read))))
         return b""

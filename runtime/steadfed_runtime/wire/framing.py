@@ -1,8 +1,9 @@
 """Splits payloads into frames, and joins them again without trusting the sender."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -73,6 +74,9 @@ def _data_prefix(length: int) -> bytes:
     return bytes([*prefix, length])
 
 
+_WHOLE_CHUNK = _data_prefix(CHUNK_BYTES)
+
+
 def split_payload(payload: Sequence[Buffer], size: int) -> tuple[bytes, list[Buffer]]:
     """The first `size` bytes, and the rest without copying it."""
     front = bytearray()
@@ -91,25 +95,46 @@ def parse(kind: type[F], raw: bytes) -> F:
         raise ProtocolError("a frame could not be decoded") from None
 
 
+@dataclass(frozen=True)
+class Frame(Generic[F]):
+    """A frame as it was received. Its data is in `data`, and need not be in `message`."""
+
+    message: F
+    data: Buffer
+
+    @classmethod
+    def parse(cls, kind: type[F], raw: bytes) -> "Frame[F]":
+        """A whole chunk stays in `raw`, which saves two copies. Protobuf would merge the two parts just so."""
+        if raw.endswith(_WHOLE_CHUNK, 0, -CHUNK_BYTES):
+            with contextlib.suppress(ProtocolError):
+                return cls(parse(kind, raw[: -CHUNK_BYTES - len(_WHOLE_CHUNK)]), memoryview(raw)[-CHUNK_BYTES:])
+        message = parse(kind, raw)
+        return cls(message, message.data)
+
+    @property
+    def head(self) -> str | None:
+        """The name of the message that begins in it, if one does."""
+        return self.message.WhichOneof("head")
+
+
 async def read_payload(
-    first: F, size: int, read: Callable[[], Awaitable[F]], put: Callable[[int, bytes], None]
+    first: Frame[F], size: int, read: Callable[[], Awaitable[Frame[F]]], put: Callable[[int, Buffer], None]
 ) -> None:
     """Hand the `size` bytes that begin in `first` to `put(offset, data)`. The caller bounds `size`."""
     offset, frame = 0, first
     while True:
-        data = frame.data
-        if len(data) != min(CHUNK_BYTES, size - offset):
+        if len(frame.data) != min(CHUNK_BYTES, size - offset):
             raise ProtocolError("a payload's length is not the one that was announced")
-        put(offset, data)
-        offset += len(data)
+        put(offset, frame.data)
+        offset += len(frame.data)
         if offset == size:
             return
         frame = await read()
-        if frame.WhichOneof("head") is not None:
+        if frame.head is not None:
             raise ProtocolError("a message began in the middle of a payload")
 
 
-async def read_whole(first: F, size: int, read: Callable[[], Awaitable[F]]) -> list[bytes]:
-    pieces: list[bytes] = []
+async def read_whole(first: Frame[F], size: int, read: Callable[[], Awaitable[Frame[F]]]) -> list[Buffer]:
+    pieces: list[Buffer] = []
     await read_payload(first, size, read, lambda _, data: pieces.append(data))
     return pieces

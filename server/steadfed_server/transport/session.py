@@ -13,7 +13,7 @@ from steadfed_core.methods.values import RoundKind
 from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime.wire import federation_pb2 as pb
-from steadfed_runtime.wire.framing import VERSION, Task, frames, parse, read_payload
+from steadfed_runtime.wire.framing import VERSION, Buffer, Frame, Task, frames, parse, read_payload
 from steadfed_runtime.wire.streams import STREAM_ERRORS, Context, StreamEndedError, read_frame
 from steadfed_server.rounds.exchange import Exchange, Reason
 from steadfed_server.transport.connections import Connections, Link
@@ -100,15 +100,15 @@ class Sessions:
                 await send(await link.next_message())
 
     async def _receive(self, link: Link, context: Context) -> None:
-        async def read() -> pb.Up:
+        async def read() -> Frame[pb.Up]:
             raw = await read_frame(context)
             if link.ended.done():
                 raise StreamEndedError
             link.meter.saw_up(raw)
-            return parse(pb.Up, raw)
+            return Frame.parse(pb.Up, raw)
 
         try:
-            if (await read()).WhichOneof("head") != "ready":
+            if (await read()).head != "ready":
                 raise ProtocolError("Ready must follow Hello")
             self._connections.join(link)
             while True:
@@ -119,9 +119,12 @@ class Sessions:
         except ProtocolError as error:
             self._expel(link, str(error))
 
-    async def _receive_reply(self, link: Link, frame: pb.Up, read: Callable[[], Awaitable[pb.Up]]) -> None:
-        connections, name, head, exchange = self._connections, link.name, frame.reply, self._connections.exchange
-        if frame.WhichOneof("head") != "reply":
+    async def _receive_reply(
+        self, link: Link, frame: Frame[pb.Up], read: Callable[[], Awaitable[Frame[pb.Up]]]
+    ) -> None:
+        connections, name, head = self._connections, link.name, frame.message.reply
+        exchange = connections.exchange
+        if frame.head != "reply":
             raise ProtocolError("only replies may follow Ready")
         if exchange is not None and exchange.grant_resend(name, head):
             link.send(exchange.task(name))
@@ -141,7 +144,7 @@ class Sessions:
         def still_open() -> Exchange | None:
             return connections.exchange if connections.exchange is alive() else None
 
-        def put(offset: int, data: bytes) -> None:
+        def put(offset: int, data: Buffer) -> None:
             if current := still_open():
                 current.write(name, offset, data)
 

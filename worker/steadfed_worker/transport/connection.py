@@ -15,7 +15,7 @@ from steadfed_core.scaling import summary_bytes
 from steadfed_core.settings.federation import Plan
 from steadfed_runtime import events, storage
 from steadfed_runtime.wire import federation_pb2 as pb
-from steadfed_runtime.wire.framing import VERSION, Reply, Task, frames, parse, read_whole
+from steadfed_runtime.wire.framing import VERSION, Frame, Reply, Task, frames, read_whole
 from steadfed_runtime.wire.proxy import raise_if_login_refused, with_route
 from steadfed_runtime.wire.streams import STREAM_ERRORS, Call, StreamEndedError, read_frame
 from steadfed_worker.consent.guard import guard_for
@@ -51,10 +51,10 @@ class Stream:
         self.rounds: int | None = None  # if the coordinator has said
         self._scaling_bytes = 0
 
-    async def read(self) -> pb.Down:
+    async def read(self) -> Frame[pb.Down]:
         raw = await read_frame(self.call)
         self.answered = True
-        return parse(pb.Down, raw)
+        return Frame.parse(pb.Down, raw)
 
     async def write(self, message: Iterable[bytes]) -> None:
         """A failure shows at the next read, after whatever the coordinator sent before it closed."""
@@ -64,32 +64,32 @@ class Stream:
 
     async def greet(self, name: str) -> Plan:
         await self.write(frames(pb.Up(hello=pb.Hello(version=VERSION, name=name))))
-        frame = await self.read()
-        if frame.WhichOneof("head") != "welcome" or frame.welcome.size > _MAX_PLAN_BYTES:
+        welcome = (frame := await self.read()).message.welcome
+        if frame.head != "welcome" or welcome.size > _MAX_PLAN_BYTES:
             raise ProtocolError("Welcome must follow Hello")
         try:
-            plan = Plan.model_validate_json(b"".join(await read_whole(frame, frame.welcome.size, self.read)))
+            plan = Plan.model_validate_json(b"".join(await read_whole(frame, welcome.size, self.read)))
         except ValidationError:
             raise InputError(
                 "this worker does not understand the coordinator's settings. Install the same release on both."
             ) from None
-        self.rounds, self._scaling_bytes = min(frame.welcome.rounds, 2**31 - 1) or None, summary_bytes(plan.data)
-        return plan.model_copy(update={"frozen_hash": frame.welcome.frozen_hash or None})
+        self.rounds, self._scaling_bytes = min(welcome.rounds, 2**31 - 1) or None, summary_bytes(plan.data)
+        return plan.model_copy(update={"frozen_hash": welcome.frozen_hash or None})
 
     async def ready(self) -> None:
         await self.write(frames(pb.Up(ready=pb.Ready())))
 
     async def next_task(self, d: int) -> Task | None:
         """None once the run is complete."""
-        frame = await self.read()
-        if frame.WhichOneof("head") == "goodbye":
-            if frame.goodbye.error:
-                raise CoordinatorStoppedError(f"the coordinator stopped: {frame.goodbye.error}")
+        message = (frame := await self.read()).message
+        if frame.head == "goodbye":
+            if message.goodbye.error:
+                raise CoordinatorStoppedError(f"the coordinator stopped: {message.goodbye.error}")
             return None
-        if frame.WhichOneof("head") != "task" or frame.task.size > 8 * d + self._scaling_bytes:
+        if frame.head != "task" or message.task.size > 8 * d + self._scaling_bytes:
             raise ProtocolError("only tasks that fit the model, and Goodbye, may follow Ready")
         head = pb.Task()
-        head.CopyFrom(frame.task)  # so that it does not keep the frame's data alive
+        head.CopyFrom(message.task)  # so that it does not keep the frame's data alive
         return Task(head, await read_whole(frame, head.size, self.read))
 
 
