@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -33,6 +34,19 @@ def peak_bytes(process: int | str = "self") -> int:
 
 def script(name: str, *arguments: object, python: str = sys.executable) -> list[str]:
     return [python, str(HERE / name), *map(str, arguments)]
+
+
+def python(*arguments: object) -> list[str]:
+    return [sys.executable, *map(str, arguments)]
+
+
+def cpu_seconds(command: Sequence[str]) -> tuple[float, str]:
+    """Of a whole process on one thread and of its children, user and system; and what it printed."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    alone = os.environ | {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=alone)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
 
 
 def result_of(command: Sequence[str]) -> Any:

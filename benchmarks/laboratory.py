@@ -6,14 +6,11 @@
 
 import argparse
 import json
-import resource
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from common import row, table
+from common import cpu_seconds, python, row, table
 from experiments import IPM, reference_file
 from steadfed._run import load_setup
 from steadfed._stress import grid
@@ -23,19 +20,11 @@ ATTACKERS = 10  # a fifth of the roster, as in the file
 _CELL = "import sys; from steadfed._trials.execute import execute; print(execute(sys.argv[1]))"
 
 
-def cpu_seconds(*arguments: object) -> tuple[float, str]:
-    """Of a whole Python process, user and system; and what it printed."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
-
-
 def cell(data: Path, attack: object) -> float:
     setup = load_setup(*reference_file("writers-sparse", data))
     attacked = grid.build(setup, grid.Choices([attack], ["all"], [grid.AS_IN_FILE], [0.2], [0]))[-1]
     seconds, outcome = cpu_seconds(
-        "-c", _CELL, Trial(label="", experiment=attacked.experiment, device="cpu").model_dump_json()
+        python("-c", _CELL, Trial(label="", experiment=attacked.experiment, device="cpu").model_dump_json())
     )
     if json.loads(outcome).get("mean") is None:
         raise RuntimeError(f"the cell did not finish: {outcome}")
@@ -46,7 +35,7 @@ def run(data: Path) -> float:
     file, paths = reference_file("writers-sparse", data)
     options = ["--transport", "inprocess", "--device", "cpu", *(f"--set={key}={path}" for key, path in paths.items())]
     with tempfile.TemporaryDirectory() as out:
-        return cpu_seconds("-m", "steadfed", "run", file, "--out", out, *options)[0]
+        return cpu_seconds(python("-m", "steadfed", "run", file, "--out", out, *options))[0]
 
 
 def main(yardstick: Path, data: Path, repeats: int) -> None:
@@ -58,10 +47,10 @@ def main(yardstick: Path, data: Path, repeats: int) -> None:
     }
     table(f"CPU seconds of whole processes, in turns; medians of {repeats}", ["", "steadfed", "yardstick", "ratio"])
     for name, (attack, ours) in cases.items():
-        pairs = [(ours(), cpu_seconds(yardstick, "plain", attack, ATTACKERS)[0]) for _ in range(repeats)]
+        pairs = [(ours(), cpu_seconds(python(yardstick, "plain", attack, ATTACKERS))[0]) for _ in range(repeats)]
         own, theirs = map(statistics.median, zip(*pairs, strict=True))
         row(name, f"{own:.1f}", f"{theirs:.1f}", f"{own / theirs:.1f}×")
-    print(f"\nOf each, importing torch takes {cpu_seconds('-c', 'import torch')[0]:.1f} s.")
+    print(f"\nOf each, importing torch takes {cpu_seconds(python('-c', 'import torch'))[0]:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import reputation
 import rounds
 import safety_net
 import scale
+import sweep
 import tables
 from common import HERE, best_seconds
 from steadfed_runtime import events
@@ -42,6 +43,7 @@ PARTS = {
 ON_REAL_DATA = {
     "traffic": experiments.traffic,
     "reference": experiments.reference,
+    "sweep": sweep.main,
     "tables": tables.main,
     "reputation": reputation.attacks,
     "minorities": reputation.minorities,
