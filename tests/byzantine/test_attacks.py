@@ -10,6 +10,7 @@ from steadfed_byzantine.attacker import Attacker
 from steadfed_byzantine.attacks.forgeries.alie import alie_quantile
 from steadfed_byzantine.collusion.coalition import Coalition
 from steadfed_byzantine.collusion.observations import Observations
+from steadfed_byzantine.collusion.view import RoundView
 from steadfed_byzantine.strategy import Strategy
 from steadfed_core.methods import Marina, Momentum
 from steadfed_core.vectors import to_bytes
@@ -179,6 +180,33 @@ def test_adaptive_attacks_do_as_much_harm_as_a_fine_grid_finds(tmp_path, rule, k
     strengths = np.outer([-1, 1], np.geomspace(0.1, 100, 80)).ravel()
     best = max(harm(mean + s * honest.std(0) if kind == "adaptive_alie" else -s * mean) for s in strengths)
     assert harm(scene.forge()) >= 0.9 * best
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"defence.aggregator": "centered_clip"},
+        {"defence.aggregator": "centered_clip", "method.clip": 1, "defence.pre": ["arc"]},
+        {"defence.pre": ["bucketing"], "method.clip": 1, "compression": {"kind": "quantize", "bits": 8}},
+        {
+            "defence.pre": ["nnm"],
+            "method.clip": 0.3,
+            "compression": {"kind": "randk", "ratio": 0.2, "shared_mask": True},
+        },
+    ],
+)
+def test_a_search_on_one_gram_matrix_finds_the_harm_that_the_method_itself_would(tmp_path, monkeypatch, overrides):
+    along, pairs = RoundView.harm_along, []
+
+    def compared(now, start, direction):
+        harm = along(now, start, direction)
+        pairs.extend((harm(strength), now.harm(start + strength * direction)) for strength in (-3, 0.25, 32))
+        return harm
+
+    monkeypatch.setattr(RoundView, "harm_along", compared)
+    attackers = [{"clients": 1, "knowledge": "all", "attack": "adaptive_alie"}]
+    run_small(tmp_path, overrides | {"rounds": 3, "byzantine": attackers})
+    np.testing.assert_allclose(*zip(*pairs, strict=True), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from steadfed_byzantine.attacks.base import Forgery
 from steadfed_byzantine.attacks.tools import moments
+from steadfed_byzantine.collusion.line import Line
 from steadfed_byzantine.collusion.memory import Memory
 from steadfed_byzantine.collusion.observations import Observations
 from steadfed_core.defences.pre import Nnm
@@ -262,6 +263,23 @@ class RoundView:
     def harm(self, forged: Tensor) -> float:
         """How far that would be from the honest mean."""
         return float((self.outcome(forged).defended.double() - self._undisturbed[1].defended).norm())
+
+    def harm_along(self, start: Tensor, direction: Tensor) -> Callable[[float], float]:
+        """The `harm` of `start + strength * direction`, by strength."""
+        kind, method = self.update.kind, self.client.plan.method
+        if method.plugin is not None or kind is RoundKind.OPENING or self.update.is_scattered:
+            return lambda strength: self.harm(start + strength * direction)
+        adds_to_g = kind is RoundKind.DIFFERENCE or (self.radius is not None and self._is_centred)
+        return Line(
+            self._undisturbed[0],
+            _float(start - self.origin),
+            _float(direction),
+            calm=self._undisturbed[1].defended,
+            radius=self.radius,
+            stage=self.stage,
+            start=None if adds_to_g else self.masked(self.state.g),
+            seed=self.update.task.round,
+        ).harm
 
 
 def _float(values: Tensor) -> Tensor:

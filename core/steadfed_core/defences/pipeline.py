@@ -31,7 +31,13 @@ def defend(
             f"{aggregator.kind} would take too long with f = {f} among {len(vectors)} vectors. "
             f"Lower f to {most}, or use caf."
         )
-    points = PointSet.of(vectors, start if aggregator.takes_start else None)
+    return combine(PointSet.of(vectors, start if aggregator.takes_start else None), pre, aggregator, f, rng)
+
+
+def combine(
+    points: PointSet, pre: Sequence[PreAggregator], aggregator: Rule, f: int, rng: np.random.Generator
+) -> Tensor:
+    """As `defend`, on points that are known to be enough."""
     for step in pre:
         points = step.apply(points, f, rng)
     return aggregator.combine(points, f)

@@ -115,7 +115,7 @@ def combine(rows: Pointers, d: int, weights: Matrix) -> Tensor:
 
 
 def trimmed_mean(rows: Pointers, d: int, f: int, weights: Matrix | None) -> Tensor:
-    """Of the rows; or with `weights`, which are not negative, of those mixtures of them."""
+    """Of the rows; or with `weights`, of those mixtures of them."""
     n, m = len(rows), len(rows if weights is None else weights)
     pairs, out = trimming_network(m, f), torch.empty(d, dtype=torch.float32, device="cpu")
     mixing: list[int | NDArray[Any]] = []

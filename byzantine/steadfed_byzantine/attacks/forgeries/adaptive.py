@@ -26,7 +26,7 @@ class Adaptive(Forgery):
         mean, deviation = moments(now.clipped_others)
         start, line = {"adaptive_alie": (mean, deviation), "adaptive_ipm": (mean * 0, -mean)}[self.kind]
         signs, coarse = _SIGNS[self.sign], self.search == "coarse"
-        return start + line * strongest(lambda strength: now.harm(start + strength * line), signs, coarse=coarse)
+        return start + line * strongest(now.harm_along(start, line), signs, coarse=coarse)
 
     @classmethod
     def stress_options(cls, kind: str) -> list[dict[str, Any]]:
