@@ -16,6 +16,7 @@ import safety_net
 import scale
 import sweep
 import tables
+import two_bits
 from common import HERE, best_seconds
 from steadfed_runtime import events
 from steadfed_runtime.devices import choose_device
@@ -29,6 +30,7 @@ def start_up(_device: str) -> None:
 PARTS = {
     "start-up": start_up,
     "aggregation": aggregation.main,
+    "floor": aggregation.floor,
     "overhead": rounds.overhead,
     "roster": rounds.roster,
     "reputation-cost": rounds.reputation,
@@ -42,6 +44,7 @@ PARTS = {
 }
 ON_REAL_DATA = {
     "traffic": experiments.traffic,
+    "two-bits": two_bits.main,
     "reference": experiments.reference,
     "sweep": sweep.main,
     "tables": tables.main,

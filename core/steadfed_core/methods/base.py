@@ -100,7 +100,7 @@ class Method(Variant):
         if replies.expendable:  # so that the new g and x take their place in memory
             distances = replies.distances_to(defended)
             del rows
-            replies.vectors.set_()
+            replies.vectors.data = defended.new_empty(0)
         if adds_to_g:
             g = defended + state.g if mask is None else state.g.index_add(0, mask, defended)
         else:

@@ -114,7 +114,8 @@ class Frame(Generic[F]):
     @property
     def head(self) -> str | None:
         """The name of the message that begins in it, if one does."""
-        return self.message.WhichOneof("head")
+        name: str | None = self.message.WhichOneof("head")
+        return name
 
 
 async def read_payload(
