@@ -50,7 +50,7 @@ def extra_megabytes(vectors: Tensor, case: str) -> float:
 
 def on_torch(vectors: Tensor, case: str) -> Tensor:
     """Without the compiled kernels, as on a GPU."""
-    with mock.patch.object(native, "_library", lambda: None):
+    with mock.patch.object(native, "_library", return_value=None):
         return ours(vectors, case)
 
 
