@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -89,8 +90,9 @@ def serving(
 def enrol(folder: Path, roster: int) -> Path:
     """Each client's bundle is the folder of its name, beside the authority's."""
     authority = Authority.create(folder / "certs/authority", [])
-    for number in range(roster):
-        authority.enrol(str(number), folder / f"certs/{number}")
+    with mock.patch("os.fsync", int):  # which would take minutes
+        for number in range(roster):
+            authority.enrol(str(number), folder / f"certs/{number}")
     return authority.folder
 
 

@@ -20,18 +20,21 @@ def test_each_connection_is_found_without_a_listing_and_again_after_descriptors_
     with socket.create_server(("127.0.0.1", 0)) as server:
         finder = SocketFinder(server.getsockname()[1])
 
-        def join(count):
+        def join(count, *, tells):
             with contextlib.ExitStack() as stack:
                 for _ in range(count):
                     client = stack.enter_context(socket.create_connection(server.getsockname()))
                     stack.enter_context(server.accept()[0])
                     stack.callback((found := finder.find(peer(client), roster=1)).close)
+                    if tells:
+                        stack.callback(finder.ended, found)
                     with found.held() as handle:
                         assert handle.getpeername() == client.getsockname()
 
-        join(60)
-        assert len(listings) == 1
-        join(60)
+        join(60, tells=True)
+        join(60, tells=False)
+        assert len(listings) <= 1  # if this process holds many other files
+        join(60, tells=False)
         assert finder.find("ipv4:127.0.0.1:1", roster=1) is None
 
 

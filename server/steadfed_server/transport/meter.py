@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import stat
 import struct
 import sys
 from collections.abc import Iterator
@@ -15,14 +14,15 @@ Peer = tuple[str, int]
 
 # In struct tcp_info: bytes_acked, then bytes_received.
 _COUNTS = struct.Struct("=120xQQ")
-_AHEAD = 256  # descriptors past the highest open one, where the next connections will land
+_AHEAD = 64  # this many descriptors in a row without a connection are taken for the end
 
 
 class Socket:
     """A connection's socket, through a handle of our own, which keeps its counts readable after gRPC has closed it."""
 
-    def __init__(self, handle: socket.socket) -> None:
+    def __init__(self, handle: socket.socket, descriptor: int) -> None:
         self._handle = handle
+        self.descriptors = [descriptor, handle.fileno()]  # gRPC's comes first
 
     @contextlib.contextmanager
     def held(self) -> Iterator[socket.socket]:
@@ -38,12 +38,12 @@ class BorrowedSocket(Socket):
 
     def __init__(self, handle: socket.socket, descriptor: int) -> None:
         with handle:
-            super().__init__(handle)
-            self._descriptor, self._inode = descriptor, os.fstat(handle.fileno()).st_ino
+            super().__init__(handle, descriptor)
+            self.descriptors, self._inode = [descriptor], os.fstat(handle.fileno()).st_ino
 
     @contextlib.contextmanager
     def held(self) -> Iterator[socket.socket]:
-        with _duplicate(self._descriptor) as handle:
+        with _duplicate(self.descriptors[0]) as handle:
             if os.fstat(handle.fileno()).st_ino != self._inode:
                 raise OSError("the descriptor has been reused")
             yield handle
@@ -98,15 +98,16 @@ class Meter:
 class SocketFinder:
     """Finds the socket behind a gRPC peer among this process's open files.
 
-    A new socket gets the lowest free descriptor, so it tries the few that it has not seen a connection at. Only if
-    that fails does it list them all.
+    A new socket gets the lowest free descriptor. So it tries those that were last seen without a connection or whose
+    stream has ended, and then those past the highest. Only if that fails does it look at them all.
     """
 
     def __init__(self, port: int) -> None:
         self._port = port
         self._descriptors: dict[Peer, int] = {}
-        self._seen: set[int] = set()
-        self._unseen: set[int] = set()
+        self._peers: dict[int, Peer] = {}
+        self._likely: set[int] = set()
+        self._unseen_from = 0
 
     def find(self, peer: str, roster: int) -> Socket | None:
         """It is borrowed if two descriptors for each client of the `roster` would come near the process's limit."""
@@ -115,40 +116,61 @@ class SocketFinder:
             return None
         wanted = (host.strip("[]").removeprefix("::ffff:"), int(port))
         for descriptor in self._candidates(wanted):
-            if (found := self._open(descriptor, wanted)) is not None:
-                is_scarce = 3 * roster > os.sysconf("SC_OPEN_MAX")
-                return BorrowedSocket(found, descriptor) if is_scarce else Socket(found)
+            if self._look_at(descriptor) != wanted:
+                continue
+            try:
+                handle = _duplicate(descriptor)
+            except OSError:
+                return None
+            if self._peer_at(handle.fileno()) != wanted:  # gRPC's threads may close and reuse it at any time
+                handle.close()
+            elif 3 * roster > os.sysconf("SC_OPEN_MAX"):
+                return BorrowedSocket(handle, descriptor)
+            else:
+                self._peers[handle.fileno()] = wanted
+                self._likely.discard(handle.fileno())
+                return Socket(handle, descriptor)
         return None
+
+    def ended(self, connection: Socket | None) -> None:
+        """Its descriptors will soon be free."""
+        self._likely.update(connection.descriptors if connection else ())
 
     def _candidates(self, wanted: Peer) -> Iterator[int]:
         if wanted in self._descriptors:
             yield self._descriptors[wanted]
-        yield from sorted(self._unseen)
-        try:
-            everything = set(map(int, os.listdir("/proc/self/fd")))  # noqa: PTH208
-        except OSError:
-            return
-        self._seen &= everything
-        self._unseen = set(range(max(everything) + _AHEAD)) - self._seen
-        self._descriptors = {address: number for address, number in self._descriptors.items() if number in self._seen}
-        # Descriptors are reused, so those seen before come last rather than never.
-        yield from [*sorted(everything - self._seen), *self._seen]
+        yield from sorted(self._likely)
+        vacant = 0
+        while vacant < _AHEAD:
+            self._unseen_from += 1
+            yield (descriptor := self._unseen_from - 1)
+            vacant = 0 if descriptor in self._peers else vacant + 1
+        self._unseen_from -= _AHEAD
+        with contextlib.suppress(OSError):
+            highest = max(map(int, os.listdir("/proc/self/fd")))  # noqa: PTH208
+            self._unseen_from, self._likely = highest + 1, {each for each in self._likely if each <= highest}
+            for descriptor in range(highest + 1):
+                self._look_at(descriptor)
+        if wanted in self._descriptors:
+            yield self._descriptors[wanted]
 
-    def _open(self, descriptor: int, wanted: Peer) -> socket.socket | None:
+    def _look_at(self, descriptor: int) -> Peer | None:
+        found, before = self._peer_at(descriptor), self._peers.get(descriptor)
+        if before is not None and before != found:
+            del self._peers[descriptor]
+            if self._descriptors.get(before) == descriptor:
+                del self._descriptors[before]
+        if found is None:
+            self._likely.add(descriptor)
+        elif found != before:
+            self._peers[descriptor], self._descriptors[found] = found, descriptor
+            self._likely.discard(descriptor)
+        return found
+
+    def _peer_at(self, descriptor: int) -> Peer | None:
         try:
-            if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                return None
-            candidate = _duplicate(descriptor)
-        except OSError:
+            with _duplicate(descriptor) as candidate:
+                peer, port = candidate.getpeername(), candidate.getsockname()[1]
+                return (peer[0].removeprefix("::ffff:").partition("%")[0], peer[1]) if port == self._port else None
+        except (OSError, AttributeError, IndexError, TypeError):
             return None
-        with contextlib.suppress(OSError, AttributeError, IndexError, TypeError):
-            peer = candidate.getpeername()
-            if candidate.getsockname()[1] == self._port:
-                address = (peer[0].removeprefix("::ffff:").partition("%")[0], peer[1])
-                self._descriptors[address] = descriptor
-                self._seen.add(descriptor)
-                self._unseen.discard(descriptor)
-                if address == wanted:
-                    return candidate
-        candidate.close()
-        return None

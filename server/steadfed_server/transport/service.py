@@ -84,10 +84,11 @@ class Service:
 
     async def _run_rounds(self, wait: float) -> None:
         coordinator = self.coordinator
+        gc.freeze()  # or every full collection would walk torch's objects
         await self.connections.gather(wait)
         await self._until_sound(wait)
         events.emit("started", f"starting round {coordinator.progress.round + 1}", round=coordinator.progress.round)
-        gc.freeze()  # or every full collection would walk torch's and all idle streams' objects
+        gc.freeze()  # and all idle streams'
         exchanges = coordinator.exchanges()
         with ComputeThread(coordinator.federation.threads) as compute:
             while (exchange := await compute.run(lambda: next(exchanges, None))) is not None:

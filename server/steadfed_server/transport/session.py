@@ -50,7 +50,8 @@ class Sessions:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a stream must begin with Hello")
         except RefusedError as refusal:
             await context.abort(refusal.code, str(refusal))
-        link = Link(name, Meter(self._finder.find(context.peer(), len(self._connections.names))), certificate)
+        socket = self._finder.find(context.peer(), len(self._connections.names))
+        link = Link(name, Meter(socket), certificate)
         link.meter.saw_up(raw)
         self._connections.attach(link)
         halves = [asyncio.create_task(self._receive(link, context)), asyncio.create_task(self._send(link, context))]
@@ -63,6 +64,7 @@ class Sessions:
             for half in halves:
                 half.cancel()
             self._connections.detach(link)
+            self._finder.ended(socket)
         if status := link.ended.result():
             if link.writing is not None:  # gRPC loses a status that overtakes a write
                 await asyncio.wait([link.writing], timeout=_FLUSH_SECONDS)
