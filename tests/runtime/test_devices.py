@@ -73,7 +73,7 @@ def test_a_card_sets_the_flags_and_the_callers_come_back(machine):
 
 
 def test_trials_take_the_working_cards_in_turn(machine, monkeypatch):
-    def refuse(trial, _folder):
+    def refuse(trial, *_):
         raise RunError(trial.device)
 
     def devices(device):

@@ -21,9 +21,15 @@ from steadfed_server.transport.gate import Gate, RefusedError
 from steadfed_server.transport.meter import Meter, SocketFinder
 
 HELLO_SECONDS = 10.0
+_PROMPTLY_GREETED = 1000  # clients
 MAX_STRIKES = 16
 _LARGE_BYTES = 2**18
 _FLUSH_SECONDS = 1.0
+
+
+def hello_seconds(roster: int) -> float:
+    """When a crowd dials at once, each waits for the rest. Cutting them off would only make them all dial again."""
+    return HELLO_SECONDS * max(1.0, roster / _PROMPTLY_GREETED)
 
 
 class Sessions:
@@ -41,7 +47,7 @@ class Sessions:
     async def serve(self, _requests: AsyncIterator[bytes], context: Context) -> None:
         try:
             certificate = self._gate.screen(context)
-            async with asyncio.timeout(HELLO_SECONDS):
+            async with asyncio.timeout(hello_seconds(len(self._connections.names))):
                 raw = await read_frame(context)
             name = self._gate.admit(parse(pb.Up, raw), certificate)
         except StreamEndedError:
