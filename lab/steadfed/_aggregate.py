@@ -8,8 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from steadfed_core import native
 from steadfed_core.defences.pipeline import defend
 from steadfed_core.defences.points import NotFiniteError
+from steadfed_core.defences.rules.median import Median
+from steadfed_core.defences.rules.trimmed_mean import TrimmedMean
 from steadfed_core.errors import InputError, listing
 from steadfed_core.settings.defence import Defence
 from steadfed_runtime.documents import Document
@@ -50,7 +53,8 @@ def aggregate(
     given = _as_matrix(vectors)
     rows = given if given.dtype == torch.float64 else given.float()
     first_step = defence.pre[0] if defence.pre else defence.aggregator
-    if rows.dtype == torch.float64 or not first_step.begins_with_distances:  # which saves a pass
+    shows_in_result = isinstance(first_step, Median | TrimmedMean) and native.handles(rows)
+    if rows.dtype == torch.float64 or not (first_step.begins_with_distances or shows_in_result):  # which save a pass
         rows = _finite(rows)
     if start is not None:
         if start.shape != rows.shape[1:] or not start.isfinite().all():
@@ -62,6 +66,8 @@ def aggregate(
     except NotFiniteError:
         _finite(rows)
         raise
+    if shows_in_result and not result.sum().isfinite():
+        _finite(rows)
     return result.to(given.dtype) if given.is_floating_point() else result
 
 

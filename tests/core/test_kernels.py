@@ -28,11 +28,32 @@ def compiled():
 def test_a_trimming_network_parts_every_input_of_zeros_and_ones(n):
     """By the zero-one principle, it then does so for all inputs."""
     for f in range((n + 1) // 2):
-        values = np.array(list(product([0, 1], repeat=n))).T
+        values = np.array([(*bits, *[1] * (-n % 4)) for bits in product([0, 1], repeat=n)]).T
         expected = np.sort(values, axis=0)[f : n - f].sum(0)
+        fours = np.sort(values.reshape(-1, 4, 2**n), axis=1)
         for a, b in trimming_network(n, f):
-            values[a], values[b] = np.minimum(values[a], values[b]), np.maximum(values[a], values[b])
-        np.testing.assert_array_equal(values[f : n - f].sum(0), expected)
+            fours[a], fours[b] = np.split(np.sort(np.vstack([fours[a], fours[b]]), axis=0), 2)
+        np.testing.assert_array_equal(np.vstack(fours)[f : n - f].sum(0), expected)
+
+
+def test_trimming_agrees_with_a_sort_at_every_size_and_notices_what_is_not_finite(compiled):
+    for n in range(3, 70):
+        rows = np.random.default_rng(n).normal(size=(n, 70)).astype(np.float32)
+        for f in {1, n // 5, n // 3, (n - 1) // 2}:
+            expected = np.sort(rows, axis=0)[f : n - f].mean(axis=0, dtype=np.float64)
+            np.testing.assert_allclose(aggregate(rows, "trimmed_mean", f), expected, rtol=1e-6, atol=1e-12)
+        rows[n // 2, n] = (np.nan, np.inf, -np.inf)[n % 3]
+        with pytest.raises(InputError, match=f"not finite: {n // 2}"):
+            aggregate(rows, "median")
+
+
+@pytest.mark.parametrize("case", ["plain", "copies", "near copies", "offset", "huge", "tiny"])
+def test_long_rows_have_their_distances_whether_or_not_float32_can_give_them(compiled, case):
+    rows = torch.randn(7, 2**17 + 77, generator=torch.Generator().manual_seed(0))
+    rows[5] = {"copies": rows[1], "near copies": rows[1] + 1e-3 * rows[5], "huge": 1e30 * rows[5]}.get(case, rows[5])
+    rows = {"offset": rows + 100, "tiny": 1e-22 * rows}.get(case, rows)
+    expected = (rows.double()[:, None] - rows.double()).square().sum(dim=2)
+    np.testing.assert_allclose(points.PointSet.of(rows).squared_distances(), expected, rtol=1e-7)
 
 
 @pytest.mark.parametrize("pre", [[], ["nnm"], ["arc", "bucketing"]], ids="+".join)

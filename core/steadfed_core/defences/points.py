@@ -81,8 +81,8 @@ class Basis:
     def _gram(self, centre: int | None) -> Matrix:
         if self.pointers is not None:
             sources = [*self.pointers, 0]
-            for index in _repeats(self.rows):
-                sources[index] = sources[index - 1]
+            for index, first in _repeats(self.rows).items():
+                sources[index] = sources[first]
             return native.gram(sources, self.rows.shape[1], 0 if centre is None else self.pointers[centre])
         size = self.count - (centre is None)
         total = torch.zeros(size, size, dtype=torch.float64, device=self.rows.device)
@@ -96,14 +96,14 @@ class Basis:
         return (gram + gram.T) / 2
 
 
-def _repeats(rows: Tensor) -> list[int]:
-    """The rows that equal the one before, as colluders' do. A few columns rule most out."""
+def _repeats(rows: Tensor) -> dict[int, int]:
+    """For rows that equal an earlier one, as colluders' do, that one. A few columns rule most out."""
     if rows.numel() < _WORTH_COMPARING:
-        return []
-    values = rows.detach().numpy()
-    probe = values[:, :: values.shape[1] // 16 + 1]
-    alike = np.flatnonzero((probe[1:] == probe[:-1]).all(axis=1)) + 1
-    return [index for index in alike.tolist() if (values[index] == values[index - 1]).all()]
+        return {}
+    values, seen = rows.detach().numpy(), dict[bytes, int]()
+    probes = values[:, :: values.shape[1] // 16 + 1]
+    firsts = enumerate(seen.setdefault(probe.tobytes(), index) for index, probe in enumerate(probes))
+    return {index: first for index, first in firsts if first != index and (values[index] == values[first]).all()}
 
 
 def squared_distances(gram: Matrix) -> Matrix:

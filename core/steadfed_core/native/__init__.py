@@ -9,7 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,9 +24,10 @@ T = TypeVar("T")
 Matrix = NDArray[np.float64]
 Pointers = Sequence[int] | NDArray[np.int64]
 
-_STRIDE, _NARROW = 264, 32  # as in kernels.c
+_STRIDE, _NARROW, _LONG = 264, 32, 512  # as in kernels.c
 _VALUES_PER_SEGMENT = 2**20
 _MOST_SEGMENTS = 16
+_ROUGH_FROM = 2**17  # columns, over which float32's rounding errors average out
 _MOST_ROWS = 512  # beyond this, BLAS and a real sort are as fast
 
 
@@ -69,7 +70,7 @@ def _by_segment(n: int, d: int, work: Callable[[int, int], T]) -> list[T]:
     count = min(_MOST_SEGMENTS, n * d // _VALUES_PER_SEGMENT)
     if count <= 1:
         return [work(0, d)]
-    bounds = [d * index // count // 256 * 256 for index in range(count)] + [d]
+    bounds = [d * index // count // _LONG * _LONG for index in range(count)] + [d]
     if (threads := min(torch.get_num_threads(), usable_cores())) == 1:
         return list(map(work, bounds, bounds[1:]))
     return list(_pool(os.getpid(), threads).map(work, bounds, bounds[1:]))
@@ -80,20 +81,43 @@ def _scratch(doubles: int) -> Tensor:
 
 
 def gram(rows: Pointers, d: int, centre: int) -> Matrix:
-    """A row that is given several times is read once."""
+    """A row that is given several times is read once. Long rows are multiplied in float32, where that is safe."""
     distinct: dict[int, int] = {}
     places = np.array([distinct.setdefault(row, len(distinct)) for row in rows])
-    padded = np.array([*distinct, *[0] * (-len(distinct) % 4)], dtype=np.int64)
-    size = len(padded)
+    lower = _rough_gram(list(distinct), d) if d >= _ROUGH_FROM and not centre else None
+    if lower is None:
+        lower = sum(_by_segment(len(rows), d, partial(_exact_gram, list(distinct), centre)), np.zeros(()))
+    whole: Matrix = lower[np.maximum.outer(places, places), np.minimum.outer(places, places)]
+    return whole
+
+
+def _exact_gram(rows: list[int], centre: int, start: int, stop: int) -> Matrix:
+    padded = np.array([*rows, *[0] * (-len(rows) % 4)], dtype=np.int64)
+    size, out = len(padded), np.zeros((len(padded), len(padded)))
+    _call("gram", padded, size, centre, out, _scratch((size + 3) * _STRIDE).numpy(), start, stop)
+    return out[: len(rows), : len(rows)]
+
+
+def _rough_gram(rows: list[int], d: int) -> Matrix | None:
+    """The lower triangle. None if float32 overflows or underflows, or two rows are too alike for it to part them."""
+    real, end = np.flatnonzero(rows), d // _LONG * _LONG
+    size = len(real) + -len(real) % 4
+    padded = np.resize(np.array(rows, dtype=np.int64)[real], size + 2)
 
     def work(start: int, stop: int) -> Matrix:
         out = np.zeros((size, size))
-        _call("gram", padded, size, centre, out, _scratch((size + 3) * _STRIDE).numpy(), start, stop)
-        return out
+        _call("rough_gram", padded, size, out, start, stop)
+        return out[: len(real), : len(real)]
 
-    lower: Matrix = sum(_by_segment(len(rows), d, work), np.zeros((size, size)))
-    whole: Matrix = lower[np.maximum.outer(places, places), np.minimum.outer(places, places)]
-    return whole
+    with np.errstate(invalid="ignore"):
+        found = np.tril(sum(_by_segment(len(rows), end, work), np.zeros(())))
+    if not np.isfinite(found).all():
+        return None
+    lower = _exact_gram(rows, 0, end, d) if end < d else np.zeros((len(rows), len(rows)))
+    lower[np.ix_(real, real)] += found
+    lengths, below = lower.diagonal()[real], np.tril(lower[np.ix_(real, real)], -1)
+    is_sound = lengths.min() > 1e-20 and (2 * below < 0.99 * np.add.outer(lengths, lengths)).all()
+    return lower if is_sound else None
 
 
 def squared_distances(rows: Tensor, centre: Tensor | None) -> Matrix:
@@ -132,7 +156,7 @@ def trimmed_mean(rows: Pointers, d: int, f: int, weights: Matrix | None) -> Tens
         mixing = [offsets, sources, sparse[owners, sources], copies, len(distinct), m]
 
     def work(start: int, stop: int) -> None:
-        name, scratch = "mixed_trimmed_mean" if mixing else "trimmed_mean", _scratch((n + 1 + m) * _NARROW).numpy()
+        name, scratch = "mixed_trimmed_mean" if mixing else "trimmed_mean", _scratch((n + 4 + m) * _NARROW).numpy()
         _call(name, np.asarray(rows), n, *mixing, pairs, len(pairs), f, out.data_ptr(), scratch, start, stop)
 
     _by_segment(n, d, work)

@@ -20,15 +20,16 @@ def _merge_exchange(n: int) -> Iterator[tuple[int, int]]:
 
 @lru_cache(maxsize=32)
 def trimming_network(n: int, f: int) -> NDArray[np.int32]:
-    """Pairs that move the f smallest values to the front and the f largest to the back.
+    """Pairs of sorted fours whose merging moves the f smallest of n values to the front and the f largest to the back.
 
-    The order within those and within the middle does not matter, so a last comparison between two
-    places of one part is dropped, again and again.
+    The last four is filled up with huge values. The order within a part does not matter, so a last merge of two fours
+    that lie in one part is dropped, again and again.
     """
-    part = [0] * f + [1] * (n - 2 * f) + [2] * f
-    settled, pairs = [True] * n, []
-    for a, b in reversed(list(_merge_exchange(n))):
-        if not (settled[a] and settled[b] and part[a] == part[b]):
+    places = [0] * f + [1] * (n - 2 * f) + [2] * (f + -n % 4)
+    parts = [set(places[start : start + 4]) for start in range(0, n, 4)]
+    settled, pairs = [True] * len(parts), []
+    for a, b in reversed(list(_merge_exchange(len(parts)))):
+        if not (settled[a] and settled[b] and len(parts[a] | parts[b]) == 1):
             settled[a] = settled[b] = False
             pairs.append((a, b))
     return np.array(pairs[::-1], dtype=np.int32)
