@@ -23,7 +23,7 @@ CPU = torch.device("cpu")
 MOMENTUM = {"kind": "momentum", "lr": 0.1}
 
 
-def objective(head, method=MOMENTUM, rows=30, l2=0.0):
+def objective(head, method=MOMENTUM, rows=30, l2=0.0, widths=(4,)):
     """Three classes from five features, through a ReLU layer of four."""
     plan = Plan(
         run_id="",
@@ -31,7 +31,7 @@ def objective(head, method=MOMENTUM, rows=30, l2=0.0):
         threads=1,
         deadline=1,
         data={"task": "classification", "classes": ["a", "b", "c"], "shape": [5]},
-        model={"backbone": {"kind": "mlp", "widths": [4]}, "head": head, "l2": l2},
+        model={"backbone": {"kind": "mlp", "widths": list(widths)}, "head": head, "l2": l2},
         method=method,
         compression="none",
     )
@@ -74,6 +74,16 @@ def test_the_full_ridge_gradient_is_that_of_the_objective_with_the_head_refitted
     assert site.fit(x, Private(), np.random.default_rng(0)).train_loss == pytest.approx(profile(x.double().numpy()))
 
 
+@pytest.mark.parametrize("head", ["ridge", "sgd"])
+def test_the_written_out_gradient_of_several_layers_is_that_of_autograd(head):
+    site = objective({"kind": head}, widths=[7, 6, 4])
+    x, sample = site.shared.x.clone(), site.sample(np.random.default_rng(0))
+    assert site._perceptron is not None
+    found = site.gradient(x, sample, Private())[0]
+    torch.testing.assert_close(found, site._by_autograd(sample, Private())[0], rtol=1e-5, atol=1e-9)
+    assert found[:35].any()
+
+
 def test_the_minibatch_ridge_gradient_holds_the_head_of_the_other_batch_fixed():
     site = objective({"kind": "ridge", "penalty": 0.1})
     x, sample = site.shared.x.clone(), site.sample(np.random.default_rng(0))
@@ -91,6 +101,15 @@ def test_ridge_matches_scikit_learn(rows, penalty, bias):
     expected = Ridge(alpha=max(penalty * rows, 1e-9), fit_intercept=bias).fit(z, t)
     np.testing.assert_allclose(head.weight.T, expected.coef_, atol=1e-5)
     np.testing.assert_allclose(head.bias, expected.intercept_, atol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "outputs", "bias"), [(1, 1, True), (16, 16, False), (37, 10, True)])
+def test_the_compiled_ridge_matches_scikit_learn(width, outputs, bias):
+    z, t = (torch.randn(50, count, generator=torch.Generator().manual_seed(count)) + 3 for count in (width, outputs))
+    head = fit_ridge(RidgeHead(penalty=0.02, bias=bias), z, t.flip(0))
+    expected = Ridge(alpha=1, fit_intercept=bias).fit(z.double().numpy(), t.flip(0).double().numpy())
+    np.testing.assert_allclose(head.weight.T.squeeze(), expected.coef_.squeeze(), atol=1e-6)
+    np.testing.assert_allclose(head.bias, expected.intercept_, atol=1e-6)
 
 
 def problem(loss, classes):

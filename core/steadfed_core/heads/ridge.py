@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Literal, final
 
 import numpy as np
 
+from steadfed_core import native
 from steadfed_core.deferred import Tensor, torch
 from steadfed_core.heads.base import Features, Head
 from steadfed_core.models.linear import LinearMap
@@ -46,6 +47,8 @@ class RidgeHead(Head):
 
 def fit_ridge(settings: RidgeHead, features: Tensor, wanted: Tensor) -> LinearMap:
     """Minimises the squared loss plus penalty·‖w‖², with a free intercept. Solved in float64."""
+    if settings.penalty > 0 and (solved := native.ridge(features, wanted, settings.penalty, centred=settings.bias)):
+        return LinearMap(*solved)
     z, t = features.double(), wanted.double()
     z_mean, t_mean = (z.mean(dim=0), t.mean(dim=0)) if settings.bias else (z[0] * 0, t[0] * 0)
     z, t = z - z_mean, t - t_mean

@@ -29,6 +29,7 @@ _VALUES_PER_SEGMENT = 2**20
 _MOST_SEGMENTS = 16
 _ROUGH_FROM = 2**17  # columns, over which float32's rounding errors average out
 _MOST_ROWS = 512  # beyond this, BLAS and a real sort are as fast
+_MOST_UNKNOWNS = 96  # of a ridge regression: features and outputs
 
 
 @cache
@@ -161,3 +162,25 @@ def trimmed_mean(rows: Pointers, d: int, f: int, weights: Matrix | None) -> Tens
 
     _by_segment(n, d, work)
     return out
+
+
+def ridge(z: Tensor, t: Tensor, penalty: float, *, centred: bool) -> tuple[Tensor, Tensor] | None:
+    """The weights and intercepts, solved in float64. None for a problem that LAPACK solves as fast."""
+    (n, width), outputs = z.shape, t.shape[1]
+    if not (0 < width <= n and width + outputs <= _MOST_UNKNOWNS and handles(z, t)):
+        return None
+    z, t, out = z.contiguous(), t.contiguous(), z.new_empty(width + 1, outputs)
+    scratch = np.empty((n + 1 + width) * (width + outputs + 15))
+    _call(
+        "ridge",
+        z.data_ptr(),
+        t.data_ptr(),
+        n,
+        width,
+        outputs,
+        centred,
+        np.full(1, penalty, float),
+        out.data_ptr(),
+        scratch,
+    )
+    return out[:width], out[width].clone()

@@ -1,7 +1,7 @@
-/* The passes over a cohort's float32 rows that robust aggregation makes. Long sums are in double.
+/* The passes over a cohort's float32 rows that robust aggregation makes, and a small ridge regression.
  *
- * Each function works on the columns [start, stop), so that threads can share a pass. Rows are
- * given as pointers; a null one is all zeros. Loops have fixed lengths, for the compiler to vectorise.
+ * Long sums are in double. Each pass works on the columns [start, stop), so that threads can share it.
+ * Rows are given as pointers; a null one is all zeros. Loops have fixed lengths, for the compiler to vectorise.
  */
 #include <float.h>
 #include <stdint.h>
@@ -266,4 +266,45 @@ KERNEL void mixed_trimmed_mean(const float **rows, index_t n, const index_t *off
         }
         trim(block, m, pairs, pair_count, f, out + at, count, rows, n, at + 2 * NARROW);
     }
+}
+
+/* Ridge regression from z, which is n by `width`, to t, which is n by `outputs`. `out` gets the
+ * weights, and then a row of intercepts. Scratch: (n + 1 + width) * (width + outputs rounded up to 16) doubles. */
+KERNEL void ridge(const float *z, const float *t, index_t n, index_t width, index_t outputs, index_t centred,
+                  const double *penalty, float *out, double *scratch) {
+    index_t stride = (width + outputs + 15) / 16 * 16;
+    double *restrict mean = scratch, *restrict rows = mean + stride, *restrict system = rows + n * stride;
+    memset(scratch, 0, (n + 1 + width) * stride * sizeof(double));
+    for (index_t i = 0; i < n; i++) {
+        for (index_t j = 0; j < width; j++) rows[i * stride + j] = z[i * width + j];
+        for (index_t j = 0; j < outputs; j++) rows[i * stride + width + j] = t[i * outputs + j];
+        for (index_t j = 0; centred && j < stride; j++) mean[j] += rows[i * stride + j];
+    }
+    for (index_t j = 0; j < stride; j++) mean[j] /= n;
+    for (index_t i = 0; i < n; i++)
+        for (index_t j = 0; j < stride; j++) rows[i * stride + j] -= mean[j];
+    /* Row p of the normal equations, from its diagonal on, is eliminated as soon as it is made. */
+    for (index_t p = 0; p < width; p++) {
+        double factors[p + 1];
+        for (index_t q = 0; q < p; q++) factors[q] = system[q * stride + p] / system[q * stride + q];
+        for (index_t j = p / 16 * 16; j < stride; j += 16) {
+            v4 sums[4] = {{0}};
+            for (index_t i = 0; i < n; i++)
+                for (int k = 0; k < 4; k++) sums[k] += rows[i * stride + p] * ((v4 *)(rows + i * stride + j))[k];
+            for (index_t q = 0; q < p; q++)
+                for (int k = 0; k < 4; k++) sums[k] -= factors[q] * ((v4 *)(system + q * stride + j))[k];
+            for (int k = 0; k < 4; k++) ((v4 *)(system + p * stride + j))[k] = sums[k];
+        }
+        system[p * stride + p] += *penalty * n;
+    }
+    for (index_t p = width - 1; p >= 0; p--) {
+        double *row = system + p * stride;
+        for (index_t q = p + 1; q < width; q++)
+            for (index_t j = width; j < width + outputs; j++) row[j] -= row[q] * system[q * stride + j];
+        for (index_t j = 0; j < outputs; j++) {
+            out[p * outputs + j] = (float)(row[width + j] /= row[p]);
+            mean[width + j] -= mean[p] * row[width + j];
+        }
+    }
+    for (index_t j = 0; j < outputs; j++) out[width * outputs + j] = (float)mean[width + j];
 }

@@ -64,10 +64,17 @@ class Examples:
             x = torch.from_numpy(large.joined([part.cpu().numpy() for part in parts]))
         return Examples(x, torch.cat([self.y, other.y]), self.at_once)
 
+    @property
+    def _piece_count(self) -> int:
+        return -(-len(self) // (self.at_once or (_IMAGES_AT_ONCE if self.x.ndim > 2 else _ROWS_AT_ONCE)))
+
+    @property
+    def is_one_piece(self) -> bool:
+        return self._piece_count <= 1
+
     def pieces(self) -> Iterator["Examples"]:
         """Parts whose activations fit in memory."""
-        count = -(-len(self) // (self.at_once or (_IMAGES_AT_ONCE if self.x.ndim > 2 else _ROWS_AT_ONCE)))
-        if count <= 1:
+        if (count := self._piece_count) <= 1:
             yield self
         else:
             yield from map(Examples, self.x.tensor_split(count), self.y.tensor_split(count))

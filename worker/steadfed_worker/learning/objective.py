@@ -16,6 +16,7 @@ from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import norm
 from steadfed_worker.learning.examples import Examples, Sample
 from steadfed_worker.learning.inoculation import Inoculation
+from steadfed_worker.learning.perceptron import Perceptron
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,27 @@ class Objective:
         """Fit the head at `x`, from `start` if it takes steps; then differentiate with the head fixed."""
         model, shared = self.plan.model, self.shared
         self.load(x, start)
+        if self._perceptron is not None and sample.head.is_one_piece and sample.gradient.is_one_piece:
+            total, own = self._written_out(self._perceptron, sample, start)
+        else:
+            total, own = self._by_autograd(sample, start)
+        after = Private(own if model.head.is_carried else None, shared.local.buffers() if shared.local else {})
+        return total.add_(x, alpha=model.l2) if model.l2 else total, after
+
+    @cached_property
+    def _perceptron(self) -> Perceptron | None:
+        return Perceptron.of(self.plan.model, self.shared) if self.plan.model.loss.is_quadratic else None
+
+    def _written_out(self, network: Perceptron, sample: Sample, start: Private) -> tuple[Tensor, LinearMap | None]:
+        values = network.forward(sample.gradient.x)
+        for_head = values if sample.head is sample.gradient else network.forward(sample.head.x)
+        own = self.plan.model.head.fit(self._rows(for_head[-1], sample.head.y), start.head)
+        scores = own(values[-1])
+        slope = self.problem.loss.slope(scores, self.problem.wanted(sample.gradient.y, scores))
+        return network.backward(values, slope.mul_(1 / len(sample.gradient)) @ own.weight.T), own
+
+    def _by_autograd(self, sample: Sample, start: Private) -> tuple[Tensor, LinearMap | None]:
+        model, shared = self.plan.model, self.shared
         own, total, fits = None, None, model.head.fit_size(len(sample.head)) > 0
         pieces = list(sample.gradient.pieces())
         # One pass gives the features of both, if they are the same rows and no dropout tells the passes apart.
@@ -103,8 +125,7 @@ class Objective:
                 part = shared.gradient(loss * (len(piece) / len(sample.gradient)) if len(pieces) > 1 else loss)
                 total = part if total is None else total.add_(part)
         assert total is not None
-        after = Private(own if model.head.is_carried else None, shared.local.buffers() if shared.local else {})
-        return total.add_(x, alpha=model.l2) if model.l2 else total, after
+        return total, own
 
     def features(self, examples: Examples) -> Tensor:
         with torch.no_grad():
