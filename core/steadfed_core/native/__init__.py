@@ -24,7 +24,7 @@ T = TypeVar("T")
 Matrix = NDArray[np.float64]
 Pointers = Sequence[int] | NDArray[np.int64]
 
-_STRIDE, _NARROW, _LONG = 264, 32, 512  # as in kernels.c
+_INTERFACE, _STRIDE, _NARROW, _LONG = 2, 264, 32, 512  # as in kernels.c
 _VALUES_PER_SEGMENT = 2**20
 _MOST_SEGMENTS = 16
 _ROUGH_FROM = 2**17  # columns, over which float32's rounding errors average out
@@ -35,8 +35,10 @@ _MOST_UNKNOWNS = 96  # of a ridge regression: features and outputs
 @cache
 def _library() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL(str(Path(__file__).with_name("libkernels.so")))
-    except OSError:
+        library = ctypes.CDLL(str(Path(__file__).with_name("libkernels.so")))
+        # In a checkout, it may have been compiled from other sources than these.
+        return library if ctypes.c_int.in_dll(library, "interface").value == _INTERFACE else None
+    except (OSError, ValueError):
         return None
 
 

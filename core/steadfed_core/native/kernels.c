@@ -14,6 +14,8 @@
 #endif
 #define INLINE static inline __attribute__((always_inline))
 
+const int interface = 2; /* raise it whenever a caller must change */
+
 /* The callers size their scratch memory by these. */
 #define WIDE 256
 #define NARROW 32
