@@ -171,9 +171,12 @@ def crowd(device: str, roster: int = 10_000, files: int = 200) -> None:
             job = {"server": vars(server.job.listen), "sites": sites, "device": device}
             (folder / f"{first}.json").write_text(json.dumps(job))
             stack.enter_context(background([sys.executable, *CHILD, "worker", str(folder / f"{first}.json")]))
+        server.until("started")
+        joined = server.peak
         server.until(None)
         log, summary = read_log(folder / "run" / ROUNDS), storage.read_json(folder / "run" / SUMMARY)
-    header = ["CPU s to join", "median round, ms", "missed replies", "scored", "MSE", "of a constant", "peak MB"]
+    header = ["CPU s to join", "median round, ms", "missed replies", "scored", "MSE", "of a constant"]
+    header += ["MB once all have joined", "peak"]
     table(f"{roster:,} real clients over mutual TLS: 100 rounds with cohorts of 100", header)
     row(
         f"{server.cpu_at['started'] - server.cpu_at['listening']:.0f}",
@@ -182,5 +185,6 @@ def crowd(device: str, roster: int = 10_000, files: int = 200) -> None:
         f"{len(summary['metric']['per_client']):,}",
         f"{summary['metric']['median']:.3f}",
         f"{summary['constant']['mse']['median']:.3f}",
+        f"{joined / 1e6:.0f}",
         f"{server.peak / 1e6:.0f}",
     )

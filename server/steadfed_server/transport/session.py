@@ -23,7 +23,7 @@ from steadfed_server.transport.meter import Meter, SocketFinder
 HELLO_SECONDS = 10.0
 _PROMPTLY_GREETED = 1000  # clients
 MAX_STRIKES = 16
-_LARGE_BYTES = 2**18
+_LARGE_BYTES, _LARGE_BYTES_IN_ALL = 2**18, 2**24  # of one task; of a cohort's
 _FLUSH_SECONDS = 1.0
 
 
@@ -96,7 +96,7 @@ class Sessions:
         async def send(message: Task | pb.Down) -> None:
             if isinstance(message, pb.Down):
                 await write(frames(message))
-            elif message.head.size < _LARGE_BYTES:
+            elif message.head.size < min(_LARGE_BYTES, _LARGE_BYTES_IN_ALL // max(1, message.head.cohort_size)):
                 await write(message.frames())
             else:
                 async with self._connections.turn_to_send():
