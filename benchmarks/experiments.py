@@ -16,6 +16,8 @@ from common import HERE, measured, row, table
 A9A_OPTIMUM = 0.37272374686
 IPM = {"kind": "ipm", "scale": 100}
 ALIE = {"kind": "alie", "z": -1}
+TWO_BITS = {"compression.bits": 2}
+LOCAL_STEPS = TWO_BITS | {"rounds": 150, "method.local_steps": 4, "method.beta": 0}
 
 
 def run(file: Path, overrides: dict[str, Any], device: str, transport: str = "inprocess") -> dict[str, Any] | None:
@@ -37,7 +39,7 @@ def reference_file(name: str, data: Path) -> tuple[Path, dict[str, Any]]:
 def traffic(device: str, data: Path) -> None:
     file, paths = reference_file("writers-sparse", data)
     variants = {"uncompressed": {"compression": "none"}, "as it is": {}, "with bfloat16": {"wire_type": "bfloat16"}}
-    variants["with two bits"] = {"compression.bits": 2}
+    variants |= {"with two bits": TWO_BITS, "and local steps": LOCAL_STEPS}
     header = ["", "MB up", "MB down", "× fewer", "accuracy", "first 60 rounds at 20 Mbit/s, s"]
     table("writers-sparse.yaml over gRPC, seed 0", header)
     totals = []
@@ -50,7 +52,7 @@ def traffic(device: str, data: Path) -> None:
         up, down = found["bytes"]["up"], found["bytes"]["down"]
         totals.append(up + down)
         figures = f"{totals[0] / totals[-1]:.1f}", f"{found['metric']['mean']:.2%}", f"{slow['seconds']:.1f}"
-        row(name, f"{up / 1e6:.0f}", f"{down / 1e6:.0f}", *figures)
+        row(name, f"{up / 1e6:.1f}", f"{down / 1e6:.1f}", *figures)
 
 
 def reference(device: str, data: Path) -> None:

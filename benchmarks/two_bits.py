@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from common import row, table
-from experiments import ALIE, IPM
+from experiments import ALIE, IPM, LOCAL_STEPS, TWO_BITS
 from steadfed._experiment.scores import summarise
 from writers import SEEDS, trained
 
@@ -23,11 +23,14 @@ def accuracy(data: Path, device: str, overrides: dict[str, Any]) -> float:
         return float(100 * summarise(setup, folder)["metric"]["mean"])
 
 
+def by_seed(data: Path, device: str, overrides: dict[str, Any]) -> str:
+    found = [accuracy(data, device, overrides | {"seed": seed}) for seed in SEEDS]
+    return f"{statistics.fmean(found):.1f} ({', '.join(f'{each:.1f}' for each in found)})"
+
+
 def main(device: str, data: Path) -> None:
-    two = {"compression.bits": 2}
-    cases = {"uncompressed, under the file's ipm": {"compression": "none"}, "no attackers": two | {"byzantine": []}}
-    cases |= {name: two | {"byzantine.0.attack": attack} for name, attack in ATTACKS.items()}
-    table("writers-sparse.yaml with two bits", ["", "accuracy in %", "by seed"])
+    cases = {"no attackers": {"byzantine": []}} | {name: {"byzantine.0.attack": each} for name, each in ATTACKS.items()}
+    table("writers-sparse.yaml: accuracy in %, and by seed", ["", "two bits", "and local steps"])
     for name, overrides in cases.items():
-        found = [accuracy(data, device, overrides | {"seed": seed}) for seed in SEEDS]
-        row(name, f"{statistics.fmean(found):.1f}", ", ".join(f"{each:.1f}" for each in found))
+        row(name, *(by_seed(data, device, variant | overrides) for variant in (TWO_BITS, LOCAL_STEPS)))
+    print(f"\nUncompressed, under the file's ipm: {by_seed(data, device, {'compression': 'none'})}")
