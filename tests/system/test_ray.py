@@ -65,7 +65,7 @@ def test_two_nodes_without_the_files_give_the_same_cells_though_one_is_lost(tmp_
         contextlib.closing(processes),
     ):
         environment = os.environ | {"STUDY": str(study), "CALLS": str(calls), "TMPDIR": short, "RAY_TMPDIR": short}
-        environment |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_health_check_period_ms": "500"}
+        environment |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_health_check_period_ms": "500", "RAY_worker_niceness": "0"}
         environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(24)}
 
         def on(machine, script, *arguments):
