@@ -70,14 +70,19 @@ class Consortium:
     def table(self, name):
         return self.folder / f"table-{list(self._lines).index(name)}.csv"
 
-    def join(self, *names, by_hand=False):
-        """Once they are connected."""
+    def join(self, *names, by_hand=False, rows=None, options=()):
+        """Once they are connected. `rows` is a folder with a table for each."""
         for name in names:
             self._lines[name] = ()
             write_csv(self.table(name), hospital(np.random.default_rng(len(self._lines)), 120))
             policy = () if by_hand else ("--policy", "auto.yaml")
-            paths = ("--data", self.table(name).name, "--state", self.state(name).name)
-            self._lines[name] = ("join", self.invite(name), *paths, *policy)
+            paths = (
+                "--data",
+                str(rows / f"{name}.csv") if rows else self.table(name).name,
+                "--state",
+                self.state(name).name,
+            )
+            self._lines[name] = ("join", self.invite(name), *paths, *policy, *options)
             self.start(name)
         for name in names:
             self.running[name].until(lambda name=name: self.status()["sites"][name]["connected"])

@@ -23,6 +23,7 @@ from steadfed_worker.learning.client import Client
 from steadfed_worker.learning.resources import SharedResources
 from support import tiny_models
 from support.commands import command
+from support.consortium import Consortium
 from support.experiments import read_csv, weights
 
 CPU = torch.device("cpu")
@@ -65,6 +66,17 @@ def test_text_is_learnt_and_only_the_adapters_are_kept(home, text_run):
 def test_processes_give_the_same_weights(home, text_run, tmp_path):
     apart = run(home / "text.yaml", tmp_path / "run", {"method.lr": 0.03}, "grpc")
     assert apart.summary["weights_sha256"] == text_run.summary["weights_sha256"]
+
+
+def test_a_hub_drafts_and_runs_a_study_of_text(home, processes):
+    hub = Consortium(processes).join("a", rows=home / "reviews", options=("--backbone", str(home / "bert")))
+    hub.command("hub", "draft", "hub", "--target", "verdict", "--backbone", home / "bert", "--out", "text.yaml")
+    hub.command("hub", "submit", "hub", "text.yaml", "--name", "text", "--set", "rounds=3")
+    hub.wait("text")
+    shown = hub.command("site", "show", hub.state("a"), "text")
+    assert "review: as text" in shown
+    assert str(home) not in shown
+    hub.command("predict", hub.state("a") / "studies/text", home / "reviews/b.csv", "--out", "b.csv")
 
 
 def test_text_features_are_the_librarys_own(home):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from types import ModuleType
 
 import torch
 from torch import nn
@@ -23,7 +24,7 @@ def load_backbone(settings: Pretrained, schema: Schema) -> tuple[PretrainedBackb
 
             backbone = text_backbone(files, schema, lambda network: _adapted(network, settings))
         else:
-            network, pooled = _library(files).image_network(files)  # type: ignore[attr-defined]
+            network, pooled = _library(files).image_network(files)
             backbone = ImageBackbone(_adapted(network, settings), pooled, files.digest, preparation(files), settings)
         with torch.no_grad():
             return backbone, backbone.eval()(torch.ones(1, *schema.input_shape)).shape[1]
@@ -31,11 +32,11 @@ def load_backbone(settings: Pretrained, schema: Schema) -> tuple[PretrainedBackb
 
 def preparation(files: ModelFiles) -> Preparation:
     with blaming(files):
-        found: Preparation = _library(files).preparation(files)  # type: ignore[attr-defined]
+        found: Preparation = _library(files).preparation(files)
         return found
 
 
-def _library(files: ModelFiles) -> object:
+def _library(files: ModelFiles) -> ModuleType:
     if files.kind == "timm":
         from steadfed_runtime.pretrained import from_timm
 
