@@ -131,8 +131,8 @@ class _Cells:
 
 
 def _tidy(text: str) -> str:
-    """The same however the file writes accents and line ends."""
-    return unicodedata.normalize("NFC", "\n".join(text.strip().splitlines()))
+    """The same however the file writes accents, spaces and line ends."""
+    return unicodedata.normalize("NFC", "\n".join(text.replace("\xa0", " ").strip().splitlines()))
 
 
 def raw_values(table: Table, schema: Schema, model: Model | None = None) -> NDArray[np.float64]:
