@@ -24,7 +24,7 @@ from steadfed_worker.learning.examples import Examples, Sample
 from steadfed_worker.learning.objective import Objective, Private
 
 ATTACKS = [None, "{kind: ipm, scale: 2}", "{kind: alie, z: -1}", "label_flip"]
-SITES, IMAGES, SIDE = 10, 5000, 64
+SITES, IMAGES, SIDE = 10, 2500, 64
 
 
 def reviews_accuracy(run: Path, tests: Path) -> float:
