@@ -12,6 +12,7 @@ Places = NDArray[np.intp]
 
 WITNESSES = 128
 _COMPARISONS = 2**14  # in one round, unless that leaves fewer witnesses than the next
+_COLUMNS_AT_ONCE = 2**16  # so that a large model's replies are not copied whole
 _FEWEST_HEARD = 16
 _QUIET = (0.25, 0.6)  # of the typical length: a reply is wholly quiet below the first, and not at all above the second
 _QUIET_AGREEMENT = 0.5
@@ -34,8 +35,11 @@ class Meeting:
         present = rng.permutation(np.flatnonzero(members < WITNESSES))
         present = present[: max(_FEWEST_HEARD, _COMPARISONS // len(members))]
         chosen, lengths = torch.from_numpy(present).to(rows.device), norms.to(rows.device)[:, None]
-        directions = (rows[chosen] / lengths[chosen]).nan_to_num_(0.0).to(rows.dtype)
-        cosines = (rows @ directions.T / lengths).nan_to_num_(0.0).clamp_(-1, 1)
+        products = sum(
+            part @ (part[chosen] / lengths[chosen]).nan_to_num_(0.0).to(rows.dtype).T
+            for part in rows.split(_COLUMNS_AT_ONCE, dim=1)
+        )
+        cosines = (products / lengths).nan_to_num_(0.0).clamp_(-1, 1)
         quiet = np.interp(norms.cpu().numpy(), np.multiply(_QUIET, typical), (1, 0)) * (typical > 0)
         alike = cosines.cpu().numpy() + _QUIET_AGREEMENT * np.outer(quiet, quiet[present])
         return cls(members, members[present], alike.astype(np.float32))
