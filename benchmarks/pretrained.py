@@ -23,7 +23,7 @@ from steadfed_runtime.models import shared_model
 from steadfed_worker.learning.examples import Examples, Sample
 from steadfed_worker.learning.objective import Objective, Private
 
-ATTACKS = [None, "{kind: ipm, scale: 2}", "{kind: alie, z: -1}", "label_flip"]
+ATTACKS = [None, "{kind: alie, z: -1}", "label_flip"]
 SITES, IMAGES, SIDE = 10, 2500, 64
 
 

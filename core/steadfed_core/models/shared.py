@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -35,7 +36,7 @@ class SharedModel:
     def __init__(self, model: Model, data: Schema, seed: int, device: torch.device, load: Load | None = None) -> None:
         self.device, self._seed, self._shape = device, seed, data.input_shape
         self._trains_in_bfloat16, self._autocast = model.precision == "bfloat16" and model.has_trained_backbone, False
-        self._known: dict[bytes, Tensor] | None = None
+        self._known: dict[bytes, bytes] | None = None
         self.outputs = problem_of(data, model).outputs
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -123,11 +124,13 @@ class SharedModel:
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
             return self._features(inputs).float()
 
-    def _remembered(self, inputs: Tensor, known: dict[bytes, Tensor]) -> Tensor:
+    def _remembered(self, inputs: Tensor, known: dict[bytes, bytes]) -> Tensor:
         keys = [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in inputs.cpu().numpy()]
         if new := {key: place for place, key in enumerate(keys) if key not in known}:
-            known.update(zip(new, self._features(inputs[list(new.values())].to(self.device)), strict=True))
-        return torch.stack([known[key] for key in keys])
+            found = self._features(inputs[list(new.values())].to(self.device))
+            known.update(zip(new, map(np.ndarray.tobytes, found.cpu().numpy()), strict=True))
+        rows = np.frombuffer(bytearray().join(known[key] for key in keys), np.float32)
+        return torch.tensor(rows.reshape(len(keys), -1), device=self.device)
 
     @contextlib.contextmanager
     def remembering(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from steadfed_core.models.linear import LinearMap
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.settings.schema import Scaling, Schema
 from steadfed_worker.alone.views import Inputs, Untrained, View
+from steadfed_worker.learning.examples import collected
 
 
 class Alone(nn.Module):
@@ -64,4 +65,4 @@ def apply(module: "Alone | View", unscaled: NDArray[Any], device: torch.device) 
     step = module.rows_at_once
     parts = (unscaled[start : start + step].astype(np.float64) for start in range(0, max(1, len(unscaled)), step))
     with torch.no_grad():
-        return torch.cat([module(torch.from_numpy(part).to(device)) for part in parts])
+        return collected((module(torch.from_numpy(part).to(device)) for part in parts), len(unscaled))

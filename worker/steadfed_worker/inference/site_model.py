@@ -20,7 +20,7 @@ from steadfed_runtime import events, storage
 from steadfed_runtime.pretrained.files import files_of
 from steadfed_worker.alone.blend import Blend
 from steadfed_worker.alone.model import Alone
-from steadfed_worker.learning.examples import Examples, input_tensor, rows_at_once
+from steadfed_worker.learning.examples import Examples, collected, input_tensor, rows_at_once
 from steadfed_worker.learning.resources import build_shared_model, with_own_backbone
 
 MODEL = "model.safetensors"
@@ -62,7 +62,7 @@ class SiteModel:
             x = input_tensor(unscaled, self.plan.problem, self.shared.device)
         pieces = Examples(x, x, rows_at_once(x, self.plan.problem)).pieces()
         with torch.no_grad():
-            return torch.cat([self.head(self.shared.features(piece.x)) for piece in pieces])
+            return collected((self.head(self.shared.features(piece.x)) for piece in pieces), len(x))
 
     def save(self, folder: Path, name: str = MODEL, *, durable: bool = True) -> None:
         tensors, facts = self.shared.tensors() if self.is_federated else {}, {"plan": self.plan.plain()}

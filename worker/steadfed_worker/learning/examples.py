@@ -1,6 +1,6 @@
 """A site's examples on its device, and the batches drawn from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -31,6 +31,17 @@ def input_tensor(unscaled: NDArray[Any], problem: Problem, device: torch.device)
     if large.fits(size := 4 * unscaled.size) or (scaling is None and has_large_ids(unscaled)):
         return large.counted(torch.tensor(scaled_inputs(unscaled, scaling), device=device), size)
     return torch.from_numpy(large.mapped(unscaled, partial(scaled_inputs, scaling=scaling), np.float32))
+
+
+def collected(parts: Iterable[Tensor], count: int) -> Tensor:
+    """As `torch.cat`, to `count` rows. Small parts that were kept would pin the large freed blocks between them."""
+    whole, start = None, 0
+    for part in parts:
+        whole = part.new_empty(count, *part.shape[1:]) if whole is None else whole
+        whole[start : start + len(part)] = part
+        start += len(part)
+    assert whole is not None
+    return whole
 
 
 def rows_at_once(x: Tensor, problem: Problem) -> int:

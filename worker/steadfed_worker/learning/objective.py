@@ -14,7 +14,7 @@ from steadfed_core.models.shared import SharedModel
 from steadfed_core.problems import Problem
 from steadfed_core.settings.federation import Plan
 from steadfed_core.vectors import norm
-from steadfed_worker.learning.examples import Examples, Sample
+from steadfed_worker.learning.examples import Examples, Sample, collected
 from steadfed_worker.learning.inoculation import Inoculation
 from steadfed_worker.learning.perceptron import Perceptron
 
@@ -129,7 +129,7 @@ class Objective:
 
     def features(self, examples: Examples) -> Tensor:
         with torch.no_grad():
-            return torch.cat([self.shared.features(piece.x) for piece in examples.pieces()])
+            return collected((self.shared.features(piece.x) for piece in examples.pieces()), len(examples))
 
     def fit(self, x: Tensor, private: Private, rng: np.random.Generator) -> Fitted:
         """The head, and BatchNorm's statistics, from all training rows. The shared model keeps `x` and the latter."""
