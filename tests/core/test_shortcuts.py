@@ -25,7 +25,7 @@ def test_equal_rows_give_the_same_gram_matrix_and_nearly_equal_ones_stay_apart(m
     rows = torch.randn(9, 20_000, generator=torch.Generator().manual_seed(0))
     rows[5:] = rows[4]
     rows[8, 1] += 1  # in no column that is probed
-    assert points._repeats(rows) == [5, 6, 7]
+    assert points._repeats(rows) == {5: 4, 6: 4, 7: 4}
     found = points.Basis(rows, None).gram
-    monkeypatch.setattr(points, "_repeats", lambda _rows: [])
+    monkeypatch.setattr(points, "_repeats", lambda _rows: {})
     assert np.array_equal(found, points.Basis(rows, None).gram)
