@@ -116,7 +116,6 @@ def reputation(device: str) -> None:
     table("`defence.reputation` beside nnm and trimmed_mean alone, with idle clients; the best of two runs", header)
     for size, cohort, d, rounds in (
         (1000, 100, 50_000, 90),
-        (1000, 1000, 50_000, 10),
         (1000, 100, 1000, 150),
         (10_000, 200, 50_000, 40),
     ):
