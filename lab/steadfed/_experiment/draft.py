@@ -1,6 +1,5 @@
 """Writes an experiment file that fits a table, or a folder of one table for each site."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from steadfed._experiment.setup import federation_of
 from steadfed._experiment.site_tables import SiteTables
 from steadfed._experiment.sites import client_names
 from steadfed._experiment.sources import as_settled, list_files
-from steadfed._experiment.yaml_text import flow, quoted
+from steadfed._experiment.yaml_text import flow, path_from, quoted
 from steadfed_core.columns.base import DateOrder
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
@@ -132,7 +131,7 @@ def draft_federation(
     count = len(tables) if client_column is None else len(spellings(tables, client_column))
     wanted = reads_text(backbone, epsilon)
     columns = draft_columns(tables, target, client_column, date_order, regression=regression, text=wanted)
-    path = quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix())
+    path = path_from(out, data)
     partition = "{kind: file}" if client_column is None else f"{{kind: column, column: {quoted(client_column)}}}"
     block = DataDraft(
         target,

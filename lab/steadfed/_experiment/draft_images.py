@@ -1,6 +1,5 @@
 """Writes an experiment file that fits a folder of images, as SITE/CLASS/image."""
 
-import os
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from steadfed._experiment.draft import START
 from steadfed._experiment.draft_pretrained import FOR_IMAGES, Named, PretrainedDraft, backbone_named
 from steadfed._experiment.settings import read_experiment
 from steadfed._experiment.setup import prepare
-from steadfed._experiment.yaml_text import quoted
+from steadfed._experiment.yaml_text import path_from
 from steadfed_core.errors import InputError
 from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.pretrained import Pretrained
@@ -54,7 +53,7 @@ def draft_images(data: Path, out: Path, named: Named | None) -> tuple[str, Feder
     for site, label, _ in places:
         by_site.setdefault(site, []).append(label)
     learning = learning_for_images(list(by_site.values()), sized(backbone, typical), out.parent, classify=True)
-    path = quoted(Path(os.path.relpath(data.resolve(), out.resolve().parent)).as_posix())
+    path = path_from(out, data)
     block = _DATA.format(path=path, side=min(typical, round(own.side / own.crop)))
     text = START.format(use="Train with `steadfed run` on this file", rounds=learning.rounds) + block + learning.text()
     where = {"data.path": data, "model.backbone.name": backbone.name}

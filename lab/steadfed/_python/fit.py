@@ -161,11 +161,11 @@ def _for_arrays(sites: Sequence[Arrays], task: str | None, pretrained: Named | N
     data = {"kind": "arrays", "path": rows, "partition": "file", "task": task}
     if pretrained is not None:
         learning = _for_images(sites, pretrained, classify=task == "classification")
-        return {"rounds": learning.rounds, "data": data, **parse_yaml(learning.text(), "the settings")}
-    flat = [replace(site, x=site.x.reshape(len(site), math.prod(site.x.shape[1:]))) for site in sites]
-    schema, rng = infer_schema(Document.of("the arrays", data).validate(ArrayFiles), flat), np.random.default_rng(0)
-    figures = [fit_figures(encode(site, schema), np.arange(len(site)), schema, rng) for site in flat]
-    learning = LearningDraft.of(len(sites), len(labels), schema, figures)
+    else:
+        flat = [replace(site, x=site.x.reshape(len(site), math.prod(site.x.shape[1:]))) for site in sites]
+        schema, rng = infer_schema(Document.of("the arrays", data).validate(ArrayFiles), flat), np.random.default_rng(0)
+        figures = [fit_figures(encode(site, schema), np.arange(len(site)), schema, rng) for site in flat]
+        learning = LearningDraft.of(len(sites), len(labels), schema, figures)
     return {"rounds": learning.rounds, "data": data, **parse_yaml(learning.text(), "the settings")}
 
 

@@ -44,10 +44,14 @@ def collected(parts: Iterable[Tensor], count: int) -> Tensor:
     return whole
 
 
+def _usual_rows_at_once(x: Tensor) -> int:
+    return _IMAGES_AT_ONCE if x.ndim > 2 else _ROWS_AT_ONCE
+
+
 def rows_at_once(x: Tensor, problem: Problem) -> int:
     """So many that their activations fit in memory."""
     if not isinstance(problem.model.backbone, Pretrained):
-        return _IMAGES_AT_ONCE if x.ndim > 2 else _ROWS_AT_ONCE
+        return _usual_rows_at_once(x)
     return _TEXTS_AT_ONCE if x.ndim == 2 else min(_IMAGES_AT_ONCE, max(1, _VALUES_AT_ONCE // x.shape[1:].numel()))
 
 
@@ -77,7 +81,7 @@ class Examples:
 
     @property
     def _piece_count(self) -> int:
-        return -(-len(self) // (self.at_once or (_IMAGES_AT_ONCE if self.x.ndim > 2 else _ROWS_AT_ONCE)))
+        return -(-len(self) // (self.at_once or _usual_rows_at_once(self.x)))
 
     @property
     def is_one_piece(self) -> bool:
