@@ -58,12 +58,16 @@ class Pretrained(Section):
         """A site reads no path that the coordinator names."""
         return self.model_copy(update={"name": ""}) if self.is_folder else self
 
-    def check_pixels(self, x: NDArray[Any], where: str) -> None:
-        """Images on another scale would train and predict without a word, and badly."""
+    def check_pixels(self, x: NDArray[Any], where: str, *, by_row: bool = False) -> None:
+        """Images on another scale would train and predict without a word, and badly.
+
+        `by_row` lets a narrow range pass: one image may well be flat, so only all of them together can show it.
+        """
         if x.ndim != 4 or not x.size:
             return
         low, high, white = float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None)), self.white
-        if low < -white / 4 or high > 2 * white or (x.dtype.kind == "f" and 0 < high - low < white / 25):
+        is_narrow = not by_row and x.dtype.kind == "f" and 0 < high - low < white / 25
+        if low < -white / 4 or high > 2 * white or is_narrow:
             raise InputError(
                 f"{where} has pixels from {low:.3g} to {high:.3g}, but the backbone takes them from 0 to {white:g} "
                 "and normalises them itself. Give it plain pixels, and set model.backbone.white to the value of white."

@@ -22,6 +22,7 @@ class Arrays:
     """`x` has one example a row, with an image's channels first. `others` are further values by row.
 
     `layout` says how the file was read, and goes into the schema so that later files are read in the same way.
+    `unread` gives the fault of each row whose image could not be read, and whose `x` therefore means nothing.
     """
 
     path: Path
@@ -29,6 +30,7 @@ class Arrays:
     y: NDArray[Any]
     others: dict[str, NDArray[Any]] = field(default_factory=dict)
     layout: Layout = field(default_factory=Layout)
+    unread: dict[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.x)

@@ -21,17 +21,17 @@ from steadfed_worker.data.table_formats import read_under
 def open_source(
     path: Path, schema: Schema, loader: Plugin | None, *, with_labels: bool = True, every_row: bool = False
 ) -> Source:
-    """With `every_row`, a table keeps those that lack their label."""
+    """With `every_row`, a table keeps those that lack their label, and an image that cannot be read is `unread`."""
     shape = schema.input_shape
     layout, suffix = Layout(**schema.layout_keys()), Path(path.name.lower().removesuffix(".gz")).suffix
     if loader is not None:
         from steadfed_worker.data.loaders.reading import read_custom  # it imports torch
 
-        return read_custom(loader, [path], shape, layout, with_labels=with_labels)[0]
+        return read_custom(loader, [path], shape, layout, with_labels=with_labels, every_row=every_row)[0]
     if path.is_dir() or (schema.columns is None and suffix in suffixes()):
         if len(shape) != 3:
             raise InputError(f"{path} is a folder or an image, but this federation's data is not images. Pass a file.")
-        return read_images([path], shape, layout, with_labels=with_labels)[0]
+        return read_images([path], shape, layout, with_labels=with_labels, every_row=every_row)[0]
     if suffix in (".npz", ".json"):
         return (read_npz if suffix == ".npz" else read_leaf)([path], shape, layout, with_labels=with_labels)[0]
     if schema.columns is None or schema.target is None:

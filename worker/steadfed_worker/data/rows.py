@@ -71,10 +71,10 @@ def array_positions(values: NDArray[Any], known: Sequence[str], where: str) -> N
     return np.array([found[cell] for cell in written], dtype=np.int64)[inverse]
 
 
-def encode(source: Source, schema: Schema, model: Model | None = None) -> Rows:
-    """A pretrained `model` has a say in its inputs."""
+def encode(source: Source, schema: Schema, model: Model | None = None, *, by_row: bool = False) -> Rows:
+    """A pretrained `model` has a say in its inputs. With `by_row`, it refuses only what it would in one row alone."""
     if isinstance(source, Arrays):
-        return _encode_arrays(source, schema, model)
+        return _encode_arrays(source, schema, model, by_row=by_row)
     assert schema.target is not None
     x = inputs(source, schema, model)
     if schema.classes is None:
@@ -152,7 +152,7 @@ def _class_indices(positions: NDArray[np.int64], schema: Schema) -> NDArray[np.i
     return np.array([*schema.class_of_label.values(), -1], dtype=np.int64)[positions]
 
 
-def inputs(source: Source, schema: Schema, model: Model | None = None) -> NDArray[Any]:
+def inputs(source: Source, schema: Schema, model: Model | None = None, *, by_row: bool = False) -> NDArray[Any]:
     if isinstance(source, Table):
         return _table_inputs(source, schema, model)
     path, x = source.path, source.x
@@ -163,12 +163,12 @@ def inputs(source: Source, schema: Schema, model: Model | None = None) -> NDArra
             row = block.start + bad.argmax() + 1
             raise InputError(f"{path}: row {row} has an infinite or huge value. Correct it, or use NaN.")
     if model is not None and isinstance(model.backbone, Pretrained):
-        model.backbone.check_pixels(x, str(path))
+        model.backbone.check_pixels(x, str(path), by_row=by_row)
     return x
 
 
-def _encode_arrays(source: Arrays, schema: Schema, model: Model | None) -> Rows:
-    path, x = source.path, inputs(source, schema, model)
+def _encode_arrays(source: Arrays, schema: Schema, model: Model | None, *, by_row: bool) -> Rows:
+    path, x = source.path, inputs(source, schema, model, by_row=by_row)
     if schema.classes is None:
         if source.y.dtype.kind not in "buif" or not (np.abs(source.y) <= np.float64(1e30)).all():
             raise InputError(f"{path}: regression needs a finite number in y for every row. Remove the others.")

@@ -105,8 +105,13 @@ def _ink(pixels: Pixels) -> float | None:
     return float(hidden.mean()) * 255 / np.iinfo(pixels.values.dtype).max
 
 
-def convert(pictures: Sequence[Picture], shape: Shape, layout: Layout) -> NDArray[Any]:
-    """(images, *shape): in bytes if every image fits them, and otherwise in float32."""
+def convert(
+    pictures: Sequence[Picture], shape: Shape, layout: Layout, *, every_row: bool = False
+) -> tuple[NDArray[Any], dict[int, str]]:
+    """(images, *shape): in bytes if every image fits them, and otherwise in float32.
+
+    With `every_row`, an image that cannot be read keeps its row, and its fault is returned instead of raised.
+    """
     if len(shape) != 3 or shape[0] > 4:
         raise InputError(
             f"{pictures[0].name} is an image, so the shape must be [channels, height, width] with 1 to 4 channels, "
@@ -115,17 +120,24 @@ def convert(pictures: Sequence[Picture], shape: Shape, layout: Layout) -> NDArra
     _check_size(pictures, math.prod(shape))
     x = large.empty((len(pictures), *shape), np.uint8)
     remarks: dict[str, list[str]] = defaultdict(list)
+    unread: dict[int, str] = {}
     for row, picture in enumerate(pictures):
-        header, pixels = picture.header(), picture.pixels()
-        for remark in _remarks(picture, header, pixels, shape, layout):
-            remarks[remark].append(picture.name)
+        try:
+            header, pixels = picture.header(), picture.pixels()
+            for remark in _remarks(picture, header, pixels, shape, layout):
+                remarks[remark].append(picture.name)
+        except InputError as error:
+            if not every_row:
+                raise
+            x[row], unread[row] = 0, str(error)
+            continue
         planes = _planes(_on_scale(pixels, header.depth, layout), pixels.alpha, shape, layout)
         if planes.dtype != np.uint8 and x.dtype == np.uint8:
             x = large.mapped(x, np.asarray, np.float32)
         x[row] = planes
     for remark, names in remarks.items():
         events.warn("note", f"{len(names)} of {len(pictures)} images {remark}: {listing(names, 3)}")
-    return x
+    return x, unread
 
 
 def _white(depth: Depth, layout: Layout) -> float:

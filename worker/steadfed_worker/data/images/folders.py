@@ -17,7 +17,13 @@ _LITTER = frozenset({".ds_store", "thumbs.db", "desktop.ini", "__macosx", ".ipyn
 
 
 def read_images(
-    folders: Sequence[Path], shape: Shape | None, layout: Layout, *, with_labels: bool = True, settled: bool = True
+    folders: Sequence[Path],
+    shape: Shape | None,
+    layout: Layout,
+    *,
+    with_labels: bool = True,
+    settled: bool = True,
+    every_row: bool = False,
 ) -> list[Arrays]:
     """Unless the shape and the layout are `settled`, the images fill them in."""
     files = [image_files(folder, with_labels=with_labels) for folder in folders]
@@ -31,7 +37,8 @@ def read_images(
         if with_labels and len(names[0].parts) == 3:
             others["site"] = np.array([name.parts[0] for name in names])
         labels = np.array([name.parent.name if with_labels else "" for name in names])
-        results.append(Arrays(folder, convert(images, shape, layout), labels, others, layout))
+        x, unread = convert(images, shape, layout, every_row=every_row)
+        results.append(Arrays(folder, x, labels, others, layout, unread))
     return results
 
 

@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def read_custom(
     *,
     with_labels: bool = True,
     settled: bool = True,
+    every_row: bool = False,
 ) -> list[Arrays]:
     """`loader(path, **options)` gives the rows. Unless the layout is `settled`, images among them fill it in."""
     files = [_gather(loader, path, shape, seed=0, with_labels=with_labels) for path in paths]
@@ -43,10 +45,11 @@ def read_custom(
     for path, found in zip(paths, files, strict=True):
         if not with_labels:
             _check_repeats(loader, found, _gather(loader, path, shape, seed=1, with_labels=False))
+        unread: dict[int, str] = {}
         if isinstance(found["x"], list):
             assert shape is not None
-            found["x"] = convert(found["x"], shape, layout)
-        results.append(as_arrays(path, found, layout, with_labels=with_labels))
+            found["x"], unread = convert(found["x"], shape, layout, every_row=every_row)
+        results.append(replace(as_arrays(path, found, layout, with_labels=with_labels), unread=unread))
     return results if len(pictures) == sum(map(len, results)) else in_one_shape(results, shape)
 
 
