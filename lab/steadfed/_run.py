@@ -17,7 +17,7 @@ from steadfed._experiment.resuming import DATA, check_resumable, record_experime
 from steadfed._experiment.scores import final_plan, summarise
 from steadfed._experiment.settings import read_experiment
 from steadfed._experiment.setup import Setup, prepare
-from steadfed._launch import check_launch, check_needs_no_network, launch
+from steadfed._launch import check_can_carry, check_launch, check_needs_no_network, launch
 from steadfed._report import write_report
 from steadfed._standing import cautions, warn
 from steadfed_core.errors import InputError
@@ -82,8 +82,7 @@ def run(
     setup = load_setup(source, overrides or {})
     if transport == "inprocess":
         check_needs_no_network(setup)
-    if transport == "docker" and isinstance(setup.backbone, str):
-        raise InputError("the docker transport's containers hold no pretrained model. Use --transport grpc.")
+    check_can_carry(transport, setup)
     never_started = clear_a_failed_start(folder, also=(IDENTITY, Path("server.yaml"), DATA))
     if resume and not never_started:
         check_resumable(setup, folder)

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from steadfed import DivergedError, InputError, RunError
+from steadfed._experiment.setup import Setup
 from steadfed._launch import containers, image
 from steadfed._launch.supervisor import Supervisor
 from steadfed._run import load_setup
 from steadfed_core.errors import CoordinatorStoppedError
+from support.commands import command
 from support.experiments import run_small, small
 
 ATTACKED = {"byzantine": [{"clients": 1, "knowledge": "all", "attack": "alie"}]}
@@ -103,3 +105,14 @@ def test_the_image_is_built_from_every_package():
     for folder in {source.partition("/")[0] for source in sources}:
         assert folder in copied.split()
         assert f"!{folder}" in (root / ".dockerignore").read_text().split()
+
+
+@pytest.mark.parametrize("name", ["run", "stress"])
+def test_docker_refuses_a_pretrained_model_before_any_folder_is_made(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(containers, "connect", io.BytesIO)  # something to close
+    monkeypatch.setattr(containers, "build_image", lambda _: pytest.fail("it went on"))
+    monkeypatch.setattr(Setup, "backbone", "lab/model")
+    (tmp_path / "study.yaml").write_text(json.dumps(small(), default=str))
+    said = command(tmp_path, name, "study.yaml", "--transport", "docker", "--out", "out", status=2)
+    assert "hold no pretrained model" in said
+    assert not (tmp_path / "out").exists()

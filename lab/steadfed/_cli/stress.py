@@ -58,7 +58,7 @@ def stress(
     """Try hard to break a set-up, and report each defence's worst case."""
     from steadfed._cli import stress_display as display
     from steadfed._cli.display import notes
-    from steadfed._launch import check_launch
+    from steadfed._launch import check_can_carry, check_launch
     from steadfed._run import default_folder, load_setup
     from steadfed._stress import files, findings, grid, open_folder
     from steadfed._trials import Trial, Trials
@@ -94,6 +94,7 @@ def stress(
         raise InputError("link profiles and attacks on the protocol need a network. Use --transport grpc.")
     how: dict[str, Any] = {"device": device, "processes": processes, "import_paths": places}
     way = transport.value if transport else "grpc" if networked else "inprocess"
+    check_can_carry(way, setup)
     if ray is None:
         check_launch(way, device, processes)
     wanted = [Trial(label=cell.label, experiment=cell.experiment, transport=way, **how) for cell in cells]

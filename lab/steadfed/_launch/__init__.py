@@ -27,6 +27,12 @@ def check_launch(transport: str, device: str, processes: int | None) -> None:
         cards.find(device)
 
 
+def check_can_carry(transport: str, setup: "Setup") -> None:
+    """For callers of `launch` to ask before they make a folder."""
+    if transport == "docker" and isinstance(setup.backbone, str):
+        raise InputError("the docker transport's containers hold no pretrained model. Use --transport grpc.")
+
+
 def check_needs_no_network(setup: "Setup") -> None:
     if rogue := [each.attack.kind for each in setup.strategies.values() if each.attack.needs_network]:
         raise InputError(f"the attack {rogue[0]} is on the protocol, so it needs a network. Use --transport grpc.")
@@ -36,6 +42,7 @@ def check_needs_no_network(setup: "Setup") -> None:
 
 def launch(transport: str, setup: "Setup", folder: Path, device: str, count: int | None) -> None:
     """`folder` has been created as a RunFolder."""
+    check_can_carry(transport, setup)
     with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
         if transport == "inprocess":
             from steadfed._launch import inprocess
