@@ -199,3 +199,8 @@ def test_a_single_column_has_no_separator_to_go_by(tmp_path, cell, value):
 def test_an_unused_column_may_show_the_mark(tmp_path):
     schema, rows = load(write(tmp_path / "t.csv", *TRAINED["comma"]), columns={"a": "number"})
     assert (schema.notation.decimal, rows["t"].x.tolist()) == ("comma", [[4250], [900]])
+
+
+def test_a_text_is_not_read_as_empty_for_want_of_a_model(tmp_path):
+    with pytest.raises(TypeError, match="note needs a model"):
+        load(write(tmp_path / "a.csv", "note,y", "fine,p", "poor,q"), columns={"note": "text"})

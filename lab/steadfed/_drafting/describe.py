@@ -34,7 +34,7 @@ from steadfed_worker.consent.desk import Desk
 from steadfed_worker.consent.ledger import Ledger
 from steadfed_worker.consent.policy import Policy
 from steadfed_worker.data.header import Wanted
-from steadfed_worker.data.rows import encode, labelled
+from steadfed_worker.data.rows import IGNORING_TEXTS, encode, labelled
 from steadfed_worker.data.table import Table
 from steadfed_worker.data.table_formats import read_table
 from steadfed_worker.privacy.account import OverLimitError
@@ -153,6 +153,7 @@ def _unexplained(table: Table, description: Description, question: Question, lea
         if len(table) < 2 * least:
             return None
         schema = DataDraft(question.target, survey.classes(), None, columns).schema()
-        found = fit_figures(encode(table, schema), np.arange(len(table)), schema, np.random.default_rng(0))[0]
+        rows = encode(table, schema, IGNORING_TEXTS)
+        found = fit_figures(rows, np.arange(len(table)), schema, np.random.default_rng(0))[0]
         return None if found is None else float(f"{max(0.0, found):.3g}")
     return None

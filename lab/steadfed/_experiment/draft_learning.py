@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from steadfed._experiment.site_tables import SiteTables
 from steadfed_core import scaling
 from steadfed_core.settings.schema import Schema
-from steadfed_worker.data.rows import Rows, encode
+from steadfed_worker.data.rows import IGNORING_TEXTS, Rows, encode
 from steadfed_worker.data.summaries import Sites
 from steadfed_worker.data.table import Table
 
@@ -148,7 +148,7 @@ def draft_learning(sites: SiteTables, count: int, schema: Schema) -> LearningDra
     """Each of the `count` sites gives a few figures of its own rows."""
 
     def figures(table: Table, parts: Sites) -> list[Figures]:
-        encoded, rng = encode(table, schema), np.random.default_rng(0)
+        encoded, rng = encode(table, schema, IGNORING_TEXTS), np.random.default_rng(0)
         return [fit_figures(encoded, part, schema, rng) for part in parts]
 
     return LearningDraft.of(count, sum(map(len, sites.tables)), schema, sites.ask(figures).values())

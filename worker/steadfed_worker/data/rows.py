@@ -12,7 +12,7 @@ from steadfed_core.columns import category, expand
 from steadfed_core.columns.base import DateOrder
 from steadfed_core.columns.text import PADDING
 from steadfed_core.errors import InputError, listing
-from steadfed_core.settings.model import Model
+from steadfed_core.settings.model import Identity, Model
 from steadfed_core.settings.pretrained import Pretrained, Transformer
 from steadfed_core.settings.schema import Schema
 from steadfed_runtime import events
@@ -23,6 +23,8 @@ from steadfed_worker.data.dates import DateColumn
 from steadfed_worker.data.table import Table
 
 Source = Table | Arrays
+
+IGNORING_TEXTS = Model(backbone=Identity())  # to encode for a linear fit, before any model is chosen
 
 _ROWS_AT_ONCE = 8192
 _FEW_CUT = 0.1  # of the texts
@@ -72,7 +74,10 @@ def array_positions(values: NDArray[Any], known: Sequence[str], where: str) -> N
 
 
 def encode(source: Source, schema: Schema, model: Model | None = None, *, by_row: bool = False) -> Rows:
-    """A pretrained `model` has a say in its inputs. With `by_row`, it refuses only what it would in one row alone."""
+    """A pretrained `model` has a say in its inputs, and a text column needs some model.
+
+    With `by_row`, the model refuses only what it would in one row alone.
+    """
     if isinstance(source, Arrays):
         return _encode_arrays(source, schema, model, by_row=by_row)
     assert schema.target is not None
@@ -119,7 +124,9 @@ class _Cells:
 
     def tokens(self, count: int) -> NDArray[np.float64]:
         """Without a transformer nothing will read them, and every text is empty."""
-        if self.model is None or not isinstance(self.model.backbone, Transformer):
+        if self.model is None:
+            raise TypeError(f"the text column {self.name} needs a model. Pass the plan's, or IGNORING_TEXTS.")
+        if not isinstance(self.model.backbone, Transformer):
             return np.full((len(self.table), count), PADDING, dtype=np.float64)
         texts = ["" if cells.is_missing(cell) else _tidy(cell) for cell in self.table.column(self.name)]
         ids = tokenise(self.model.backbone, texts, count)
