@@ -13,6 +13,7 @@ from steadfed._experiment.settings import read_experiment
 from steadfed._experiment.setup import prepare
 from steadfed._experiment.yaml_text import path_from
 from steadfed_core.errors import InputError
+from steadfed_core.models.pretrained import Preparation
 from steadfed_core.settings.federation import Federation
 from steadfed_core.settings.pretrained import Pretrained
 from steadfed_runtime import events
@@ -52,7 +53,7 @@ def draft_images(data: Path, out: Path, named: Named | None) -> tuple[str, Feder
     by_site: dict[str, list[str]] = {}
     for site, label, _ in places:
         by_site.setdefault(site, []).append(label)
-    learning = learning_for_images(list(by_site.values()), sized(backbone, typical), out.parent, classify=True)
+    learning = learning_for_images(list(by_site.values()), sized(backbone, own, typical), out.parent, classify=True)
     path = path_from(out, data)
     block = _DATA.format(path=path, side=min(typical, round(own.side / own.crop)))
     text = START.format(use="Train with `steadfed run` on this file", rounds=learning.rounds) + block + learning.text()
@@ -62,9 +63,9 @@ def draft_images(data: Path, out: Path, named: Named | None) -> tuple[str, Feder
         return text, prepare(experiment).federation
 
 
-def sized(backbone: Pretrained, side: int) -> Pretrained:
+def sized(backbone: Pretrained, own: Preparation, side: int) -> Pretrained:
     """Small images gain little from being enlarged more than twice, and the time goes with the area."""
-    own, enough = preparation(files_of(backbone)), max(_LEAST_SIDE, -(-2 * side // _STRIDE) * _STRIDE)
+    enough = max(_LEAST_SIDE, -(-2 * side // _STRIDE) * _STRIDE)
     if backbone.size is not None or own.is_fixed or enough >= own.side:
         return backbone
     return backbone.model_copy(update={"size": enough})

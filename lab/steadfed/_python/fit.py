@@ -30,7 +30,8 @@ from steadfed_core.settings.base import SettingError
 from steadfed_runtime import events
 from steadfed_runtime.documents import Document, parse_yaml
 from steadfed_runtime.extras import require
-from steadfed_runtime.pretrained.files import names_pretrained
+from steadfed_runtime.pretrained.files import files_of, names_pretrained
+from steadfed_runtime.pretrained.loading import preparation
 from steadfed_worker.data.arrays import Arrays
 from steadfed_worker.data.rows import encode
 
@@ -175,5 +176,5 @@ def _for_images(sites: Sequence[Arrays], named: Named, *, classify: bool) -> Lea
         raise InputError(f"a pretrained backbone takes images or text, but a row has the shape {x.shape[1:]}.")
     if x.dtype.kind == "f" and "white" not in backbone.model_fields_set and np.fmax.reduce(x, None) <= 1:
         backbone = backbone.model_copy(update={"white": 1.0})
-    labels = [site.y.tolist() for site in sites]
-    return learning_for_images(labels, sized(backbone, min(x.shape[2:])), Path(), classify=classify)
+    backbone = sized(backbone, preparation(files_of(backbone)), min(x.shape[2:]))
+    return learning_for_images([site.y.tolist() for site in sites], backbone, Path(), classify=classify)

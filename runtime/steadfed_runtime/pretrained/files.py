@@ -75,14 +75,22 @@ class ModelFiles:
         """As `model.backbone` would name it."""
         return "timm" if "architecture" in self.config else "transformer"
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """The SHA-256 of a list of each file's SHA-256 and name, as `sha256sum` prints it."""
         lines = []
         for path in self._paths:
-            with path.open("rb") as file:
-                lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n")
+            stat = path.stat()
+            found = _sha256(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+            lines.append(f"{found}  {path.name}\n")
         return hashlib.sha256("".join(lines).encode()).hexdigest()
+
+
+@cache
+def _sha256(path: Path, _version: tuple[int, ...]) -> str:
+    """A file that has been changed or replaced has another version, and is read again."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def names_pretrained(text: str) -> bool:
