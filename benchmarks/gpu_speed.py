@@ -98,11 +98,12 @@ def gradients() -> None:
 
 
 def _round(data: Path, network: str, device: str, rounds: int) -> float:
+    by_site = {"kind": "column", "column": "site"}
     experiment = {
         "rounds": rounds,
         "evaluate_every": rounds,
         "threads": THREADS,
-        "data": {"kind": "npz", "path": str(data), "task": "classification"},
+        "data": {"kind": "arrays", "path": str(data), "task": "classification", "partition": by_site},
         "model": {"backbone": network, "loss": "cross_entropy"},
         "method": {"kind": "momentum", "lr": 0.01, "batch_size": 64},
         "defence": {"f": 1, "pre": ["nnm"]},

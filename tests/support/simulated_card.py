@@ -77,10 +77,27 @@ class Card(TorchFunctionMode):
         return _marked(result) if to_card else result
 
 
+def _vmap(*how, vmap=torch.func.vmap, **options):
+    """Tensors have no storage inside torch.func, so its results would lose their mark."""
+
+    def mapped(*args):
+        result = vmap(*how, **options)(*args)
+        return _marked(result) if any(map(_on_card, _tensors(args))) else result
+
+    return mapped
+
+
+def _autocast(device_type, *rest, autocast=torch.autocast, **options):
+    """PyTorch has none for the meta device, so the stand-in stays in float32."""
+    return contextlib.nullcontext() if device_type == CARD.type else autocast(device_type, *rest, **options)
+
+
 @contextlib.contextmanager
 def installed(monkeypatch):
     """In this thread, the device `cuda` is then the stand-in."""
     find = cards.find
     monkeypatch.setattr(cards, "find", lambda name, turn=0: find(name) if name == "cpu" else cards.Found("meta", "it"))
+    monkeypatch.setattr(torch.func, "vmap", _vmap)
+    monkeypatch.setattr(torch, "autocast", _autocast)
     with Card() as card:
         yield card

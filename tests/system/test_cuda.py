@@ -126,7 +126,7 @@ class TestTraining:
         assert loss(cuda) == pytest.approx(loss(cpu), rel=0.05)
 
     @pytest.mark.parametrize(
-        "attack", ["adaptive", "fang_krum", "fang_trim", "ipm", "label_flip", "mimic", "noise", "poisoned_fl"]
+        "attack", ["adaptive_ipm", "fang_krum", "fang_trim", "ipm", "label_flip", "mimic", "noise", "poisoned_fl"]
     )
     def test_attacks_leave_what_they_leave_on_the_cpu(self, train, attack):
         changes = {"byzantine": [{"clients": 1, "knowledge": "all", "attack": attack}]}
