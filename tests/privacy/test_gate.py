@@ -144,8 +144,9 @@ def test_a_failure_of_the_sites_own_fit_does_not_show(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("fraction", [0, 0.999])
-def test_a_site_with_no_rows_on_one_side_answers_like_any_other(tmp_path, count, fraction):
-    changes = {"schema.test_fraction": fraction, "metrics": ["auroc"]}
+@pytest.mark.parametrize("net", [False, True])
+def test_a_site_with_no_rows_on_one_side_answers_like_any_other(tmp_path, count, fraction, net):
+    changes = {"schema.test_fraction": fraction, "metrics": ["auroc"], "model.safety_net": net}
     site = client(tmp_path, changes, data=rows_file(tmp_path / "few.npz", count), secret=b"fixed")
     assert np.isfinite(vector(ask(site))).all()
     assert ask(site, 4, pb.FINAL).head.score.HasField("metric")

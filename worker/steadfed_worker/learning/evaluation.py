@@ -50,10 +50,10 @@ class Evaluation:
                 f"the coordinator's test_fraction, {self._plan.data.test_fraction:g}, would starve training alone. "
                 f"Ask for at most {_MOST_TESTED}, or leave out --safety-net."
             )
-        self._has_net = insists or self._plan.model.safety_net
+        self._has_net = (insists or self._plan.model.safety_net) and len(rows[0]) > 0  # privacy may leave no row
         if self._has_net or self._plan.validates:
             train, judges = rows[0], held_out(rows[0], self._plan)
-            judges[0] &= not judges.all()
+            judges[:1] &= not judges.all()
             self.rows, self._held_out = (train.take(~judges), rows[1]), train.take(judges)
         if self._has_net and folder.is_kept and not folder.has_verdict:  # it has a model, whatever becomes of the run
             folder.save_alone(self._net.alone)
