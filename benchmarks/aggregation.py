@@ -12,7 +12,7 @@ from torch import Tensor
 
 import steadfed
 from common import PEERS, best_seconds, peak_bytes, result_of, row, script, table
-from steadfed_core import native
+from steadfed_core.native import library
 from steadfed_runtime.devices import limited_threads
 
 N, D, F = 55, 550_000, 5
@@ -50,7 +50,7 @@ def extra_megabytes(vectors: Tensor, case: str) -> float:
 
 def on_torch(vectors: Tensor, case: str) -> Tensor:
     """Without the compiled kernels, as on a GPU."""
-    with mock.patch.object(native, "_library", return_value=None):
+    with mock.patch.object(library, "load", return_value=None):
         return ours(vectors, case)
 
 

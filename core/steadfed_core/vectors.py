@@ -42,7 +42,7 @@ def clip_rows_(rows: Tensor, radius: float, norms: Tensor | None = None) -> Tens
         return longer
     factors = torch.where(longer, radius / norms, 1.0)[:, None]
     for block in column_blocks(rows):
-        rows[:, block] = rows[:, block] * factors
+        rows[:, block].mul_(factors)
     return longer
 
 

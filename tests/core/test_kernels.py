@@ -11,6 +11,7 @@ import torch
 from steadfed import InputError, aggregate
 from steadfed_core import native
 from steadfed_core.defences import points
+from steadfed_core.native import library
 from steadfed_core.native.sorting import trimming_network
 from steadfed_core.vectors import row_norms
 from steadfed_runtime.devices import limited_threads
@@ -69,7 +70,7 @@ def test_kernels_agree_with_float64_and_with_the_fallback(compiled, monkeypatch,
     torch.testing.assert_close(
         found.double(), aggregate(rows.double(), rule, 2, pre, seed=0, start=start), rtol=1e-6, atol=0
     )
-    monkeypatch.setattr(native, "_library", lambda: None)
+    monkeypatch.setattr(library, "load", lambda: None)
     torch.testing.assert_close(found, aggregate(rows, rule, 2, pre, seed=0, start=start), rtol=1e-6, atol=0)
 
 
@@ -81,7 +82,7 @@ def test_krum_chooses_rightly_under_a_large_offset_and_one_huge_coordinate():
 
 
 def test_kernels_use_as_many_threads_as_torch_may_and_give_the_same_bits(compiled, monkeypatch):
-    rows, call, used, found = torch.randn(8, 2**19), native._call, [], []
+    rows, call, used, found = torch.randn(8, 2**19), library.call, [], []
     monkeypatch.setattr(native, "usable_cores", lambda: 8)
     for threads in (1, 2):
         both = threading.Barrier(threads, timeout=30)  # of the four segments of a pass, that many run at once
@@ -92,7 +93,7 @@ def test_kernels_use_as_many_threads_as_torch_may_and_give_the_same_bits(compile
             both.wait()
             call(*arguments)
 
-        monkeypatch.setattr(native, "_call", meeting)
+        monkeypatch.setattr(library, "call", meeting)
         with limited_threads(threads):
             found.append(aggregate(rows, "trimmed_mean", 1, "nnm"))
     assert (used[0], len(used[1])) == ({threading.current_thread()}, 2)

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Literal, final
 
 import numpy as np
 
-from steadfed_core import native
 from steadfed_core.deferred import Tensor, torch
 from steadfed_core.heads.base import Features, Head
 from steadfed_core.models.linear import LinearMap
+from steadfed_core.native.learning import ridge
 from steadfed_core.settings.base import Count, NonNegative, SettingError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class RidgeHead(Head):
 
 def fit_ridge(settings: RidgeHead, features: Tensor, wanted: Tensor) -> LinearMap:
     """Minimises the squared loss plus penalty·‖w‖², with a free intercept. Solved in float64."""
-    if settings.penalty > 0 and (solved := native.ridge(features, wanted, settings.penalty, centred=settings.bias)):
+    if settings.penalty > 0 and (solved := ridge(features, wanted, settings.penalty, centred=settings.bias)):
         return LinearMap(*solved)
     z, t = features.double(), wanted.double()
     z_mean, t_mean = (z.mean(dim=0), t.mean(dim=0)) if settings.bias else (z[0] * 0, t[0] * 0)

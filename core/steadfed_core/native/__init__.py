@@ -4,13 +4,11 @@ A pass is cut into segments by its size alone, so its result does not depend on 
 torch's.
 """
 
-import ctypes
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,28 +16,18 @@ from numpy.typing import NDArray
 
 from steadfed_core.cores import usable_cores
 from steadfed_core.deferred import Tensor, torch
+from steadfed_core.native import library
 from steadfed_core.native.sorting import trimming_network
 
 T = TypeVar("T")
 Matrix = NDArray[np.float64]
 Pointers = Sequence[int] | NDArray[np.int64]
 
-_INTERFACE, _STRIDE, _NARROW, _LONG = 2, 264, 32, 512  # as in kernels.c
+_STRIDE, _NARROW, _LONG = 264, 64, 1024  # as in kernels.c
 _VALUES_PER_SEGMENT = 2**20
 _MOST_SEGMENTS = 16
 _ROUGH_FROM = 2**17  # columns, over which float32's rounding errors average out
 _MOST_ROWS = 512  # beyond this, BLAS and a real sort are as fast
-_MOST_UNKNOWNS = 96  # of a ridge regression: features and outputs
-
-
-@cache
-def _library() -> ctypes.CDLL | None:
-    try:
-        library = ctypes.CDLL(str(Path(__file__).with_name("libkernels.so")))
-        # In a checkout, it may have been compiled from other sources than these.
-        return library if ctypes.c_int.in_dll(library, "interface").value == _INTERFACE else None
-    except (OSError, ValueError):
-        return None
 
 
 @cache
@@ -49,24 +37,12 @@ def _pool(_process: int, threads: int) -> ThreadPoolExecutor:
 
 
 def handles(rows: Tensor, *vectors: Tensor | None) -> bool:
-    tensors = [rows, *(vector for vector in vectors if vector is not None)]
-    plain = all(t.is_cpu and t.dtype == torch.float32 and t.stride(-1) == 1 and not t.is_neg() for t in tensors)
-    return plain and rows.shape[0] <= _MOST_ROWS and _library() is not None
+    return rows.shape[0] <= _MOST_ROWS and library.takes(rows, *(vector for vector in vectors if vector is not None))
 
 
 def pointers(rows: Tensor) -> NDArray[np.int64]:
     """The caller keeps the tensor alive."""
     return rows.data_ptr() + 4 * rows.stride(0) * np.arange(rows.shape[0], dtype=np.int64)
-
-
-@cache
-def _kernel(name: str, parameters: int) -> Callable[..., None]:
-    """Every parameter is a 64-bit integer or a pointer."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * parameters)((name, _library()))  # type: ignore[arg-type]
-
-
-def _call(name: str, *arguments: int | NDArray[Any]) -> None:
-    _kernel(name, len(arguments))(*[value if isinstance(value, int) else value.ctypes.data for value in arguments])
 
 
 def _by_segment(n: int, d: int, work: Callable[[int, int], T]) -> list[T]:
@@ -97,7 +73,7 @@ def gram(rows: Pointers, d: int, centre: int) -> Matrix:
 def _exact_gram(rows: list[int], centre: int, start: int, stop: int) -> Matrix:
     padded = np.array([*rows, *[0] * (-len(rows) % 4)], dtype=np.int64)
     size, out = len(padded), np.zeros((len(padded), len(padded)))
-    _call("gram", padded, size, centre, out, _scratch((size + 3) * _STRIDE).numpy(), start, stop)
+    library.call("gram", padded, size, centre, out, _scratch((size + 3) * _STRIDE).numpy(), start, stop)
     return out[: len(rows), : len(rows)]
 
 
@@ -109,7 +85,7 @@ def _rough_gram(rows: list[int], d: int) -> Matrix | None:
 
     def work(start: int, stop: int) -> Matrix:
         out = np.zeros((size, size))
-        _call("rough_gram", padded, size, out, start, stop)
+        library.call("rough_gram", padded, size, out, start, stop)
         return out[: len(real), : len(real)]
 
     with np.errstate(invalid="ignore"):
@@ -128,7 +104,7 @@ def squared_distances(rows: Tensor, centre: Tensor | None) -> Matrix:
 
     def work(start: int, stop: int) -> Matrix:
         out = np.zeros(n)
-        _call("distances", sources, n, 0 if centre is None else centre.data_ptr(), out, start, stop)
+        library.call("distances", sources, n, 0 if centre is None else centre.data_ptr(), out, start, stop)
         return out
 
     return sum(_by_segment(n, d, work), np.zeros(n))
@@ -137,7 +113,7 @@ def squared_distances(rows: Tensor, centre: Tensor | None) -> Matrix:
 def combine(rows: Pointers, d: int, weights: Matrix) -> Tensor:
     used = np.flatnonzero(weights)
     sources, factors, out = np.asarray(rows)[used], weights[used], torch.empty(d, dtype=torch.float32, device="cpu")
-    _by_segment(len(used), d, lambda *span: _call("combine", sources, len(used), factors, out.data_ptr(), *span))
+    _by_segment(len(used), d, lambda *span: library.call("combine", sources, len(used), factors, out.data_ptr(), *span))
     return out
 
 
@@ -160,29 +136,7 @@ def trimmed_mean(rows: Pointers, d: int, f: int, weights: Matrix | None) -> Tens
 
     def work(start: int, stop: int) -> None:
         name, scratch = "mixed_trimmed_mean" if mixing else "trimmed_mean", _scratch((n + 4 + m) * _NARROW).numpy()
-        _call(name, np.asarray(rows), n, *mixing, pairs, len(pairs), f, out.data_ptr(), scratch, start, stop)
+        library.call(name, np.asarray(rows), n, *mixing, pairs, len(pairs), f, out.data_ptr(), scratch, start, stop)
 
     _by_segment(n, d, work)
     return out
-
-
-def ridge(z: Tensor, t: Tensor, penalty: float, *, centred: bool) -> tuple[Tensor, Tensor] | None:
-    """The weights and intercepts, solved in float64. None for a problem that LAPACK solves as fast."""
-    (n, width), outputs = z.shape, t.shape[1]
-    if not (0 < width <= n and width + outputs <= _MOST_UNKNOWNS and handles(z, t)):
-        return None
-    z, t, out = z.contiguous(), t.contiguous(), z.new_empty(width + 1, outputs)
-    scratch = np.empty((n + 1 + width) * (width + outputs + 15))
-    _call(
-        "ridge",
-        z.data_ptr(),
-        t.data_ptr(),
-        n,
-        width,
-        outputs,
-        centred,
-        np.full(1, penalty, float),
-        out.data_ptr(),
-        scratch,
-    )
-    return out[:width], out[width].clone()

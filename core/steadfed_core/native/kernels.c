@@ -1,35 +1,20 @@
-/* The passes over a cohort's float32 rows that robust aggregation makes, and a small ridge regression.
+/* The passes over a cohort's float32 rows that robust aggregation makes.
  *
  * Long sums are in double. Each pass works on the columns [start, stop), so that threads can share it.
- * Rows are given as pointers; a null one is all zeros. Loops have fixed lengths, for the compiler to vectorise.
+ * Rows are given as pointers; a null one is all zeros.
  */
 #include <float.h>
-#include <stdint.h>
-#include <string.h>
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
-#define KERNEL __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define KERNEL
-#endif
-#define INLINE static inline __attribute__((always_inline))
+#include "common.h"
 
-const int interface = 2; /* raise it whenever a caller must change */
+const int interface = 3; /* of the whole library; raise it whenever a caller must change */
 
-/* The callers size their scratch memory by these. */
+/* The callers size their scratch memory by these, as they are for 16 lanes. */
 #define WIDE 256
-#define NARROW 32
-#define LONG 512
+#define NARROW (4 * LANES)
+#define LONG (64 * LANES)
+#define AHEAD 128
 #define STRIDE (WIDE + 8) /* off a power of two, or the rows evict each other from the cache */
-
-#define EXPONENT 0x7F800000
-
-typedef double v4 __attribute__((vector_size(32), aligned(8)));
-typedef float f4 __attribute__((vector_size(16)));
-typedef float v8 __attribute__((vector_size(32), aligned(4)));
-typedef int64_t index_t;
-
-INLINE index_t least(index_t a, index_t b) { return a < b ? a : b; }
 
 /* Dozens of interleaved streams are more than a processor prefetches by itself. */
 INLINE void prefetch(const float *from, int count) {
@@ -47,7 +32,7 @@ INLINE void widen(double *restrict to, const float *restrict row, index_t at, in
 
 /* Adds the lower triangle of (rows - centre)(rows - centre)ᵀ to `out`, which is n by n.
  * n is a multiple of 4. Scratch: (n + 3) * STRIDE doubles. */
-KERNEL void gram(const float **rows, index_t n, const float *centre, double *out, double *scratch,
+void gram(const float **rows, index_t n, const float *centre, double *out, double *scratch,
                  index_t start, index_t stop) {
     double *middle = scratch + (n + 2) * STRIDE;
     memset(scratch + n * STRIDE, 0, 2 * STRIDE * sizeof(double));
@@ -63,12 +48,13 @@ KERNEL void gram(const float **rows, index_t n, const float *centre, double *out
             for (index_t k = 0; k < i + 4; k += 3) {
                 if (fetched < n && rows[fetched++]) prefetch(rows[fetched - 1] + at + WIDE, WIDE);
                 const double *a = scratch + i * STRIDE, *b = scratch + k * STRIDE;
-                v4 sums[4][3] = {{{0}}};
-                for (int j = 0; j < WIDE; j += 4) {
-                    v4 b0 = *(v4 *)(b + j), b1 = *(v4 *)(b + STRIDE + j), b2 = *(v4 *)(b + 2 * STRIDE + j);
+                doubles sums[4][3] = {{{0}}};
+                for (int j = 0; j < WIDE; j += HALF) {
+                    doubles b0 = *(doubles *)(b + j), b1 = *(doubles *)(b + STRIDE + j);
+                    doubles b2 = *(doubles *)(b + 2 * STRIDE + j);
 #pragma GCC unroll 4
                     for (int p = 0; p < 4; p++) {
-                        v4 value = *(v4 *)(a + p * STRIDE + j);
+                        doubles value = *(doubles *)(a + p * STRIDE + j);
                         sums[p][0] += value * b0;
                         sums[p][1] += value * b1;
                         sums[p][2] += value * b2;
@@ -76,8 +62,10 @@ KERNEL void gram(const float **rows, index_t n, const float *centre, double *out
                 }
 #pragma GCC unroll 12
                 for (int t = 0; t < 12; t++) {
-                    v4 sum = sums[t / 3][t % 3];
-                    if (k + t % 3 < n) out[(i + t / 3) * n + k + t % 3] += (sum[0] + sum[1]) + (sum[2] + sum[3]);
+                    doubles lanes = sums[t / 3][t % 3];
+                    double sum = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+                    for (int j = 4; j < HALF; j += 2) sum += lanes[j] + lanes[j + 1];
+                    if (k + t % 3 < n) out[(i + t / 3) * n + k + t % 3] += sum;
                 }
             }
         }
@@ -94,76 +82,64 @@ KERNEL void gram(const float **rows, index_t n, const float *centre, double *out
 #define set_mode(mode) (void)(mode)
 #endif
 
-/* `gram` about the origin in half the time, with each lane's LONG / 8 products summed in float.
+/* `gram` about the origin in half the time, with each lane's 64 products summed in float.
  * No row is null, `rows` has n + 2 of them, and stop - start is a multiple of LONG. */
-KERNEL void rough_gram(const float **rows, index_t n, double *out, index_t start, index_t stop) {
+void rough_gram(const float **rows, index_t n, double *out, index_t start, index_t stop) {
     unsigned mode = get_mode();
     set_mode(mode | NO_SUBNORMALS);
     for (index_t at = start; at < stop; at += LONG) {
         index_t fetched = 0;
         for (index_t i = 0; i < n; i += 4) {
-            for (index_t k = 0; k < i + 4; k += 3) {
+            for (index_t k = 0; k < i + 4; k += TILE, fetched++) {
                 /* Each tile fetches half of one row's next columns, while it works. */
                 const float *next = rows[least(fetched / 2, n - 1)] + at + LONG + fetched % 2 * (LONG / 2);
-                const float *a[4] = {rows[i] + at, rows[i + 1] + at, rows[i + 2] + at, rows[i + 3] + at};
-                const float *b[3] = {rows[k] + at, rows[k + 1] + at, rows[k + 2] + at};
-                v8 sums[4][3] = {{{0}}};
-                for (int j = 0; j < LONG; j += 8) {
-                    v8 b0 = *(v8 *)(b[0] + j), b1 = *(v8 *)(b[1] + j), b2 = *(v8 *)(b[2] + j);
-                    __builtin_prefetch(next + j / 2, 0, 2);
-#pragma GCC unroll 4
-                    for (int p = 0; p < 4; p++) {
-                        v8 value = *(v8 *)(a[p] + j);
-                        sums[p][0] += value * b0;
-                        sums[p][1] += value * b1;
-                        sums[p][2] += value * b2;
-                    }
-                }
-                fetched++;
-#pragma GCC unroll 12
-                for (int t = 0; t < 12; t++) {
-                    v8 s = sums[t / 3][t % 3];
-                    f4 half = (f4){s[0], s[1], s[2], s[3]} + (f4){s[4], s[5], s[6], s[7]};
-                    half += (f4){half[2], half[3], half[0], half[1]};
-                    if (k + t % 3 < n) out[(i + t / 3) * n + k + t % 3] += half[0] + half[1];
-                }
+                const float *a[4], *b[TILE];
+                float found[4][TILE];
+                for (int p = 0; p < 4; p++) a[p] = rows[i + p] + at;
+                for (int q = 0; q < TILE; q++) b[q] = rows[k + q] + at;
+                products(found, a, b, LONG, next);
+                for (int p = 0; p < 4; p++)
+                    for (int q = 0; q < TILE; q++)
+                        if (k + q < n) out[(i + p) * n + k + q] += found[p][q];
             }
         }
     }
     set_mode(mode);
 }
 
-/* out = the sum of weights[i] * rows[i]. */
-KERNEL void combine(const float **rows, index_t n, const double *weights, float *out, index_t start, index_t stop) {
-    double sums[2048];
-    for (index_t at = start; at < stop; at += 2048) {
-        index_t count = least(2048, stop - at), i = 0;
-        memset(sums, 0, sizeof sums);
-        for (; i + 4 <= n; i += 4) {
-            const float *a = rows[i] + at, *b = rows[i + 1] + at, *c = rows[i + 2] + at, *d = rows[i + 3] + at;
-            const double *w = weights + i;
-            for (index_t j = 0; j < count; j++) sums[j] += (w[0] * a[j] + w[1] * b[j]) + (w[2] * c[j] + w[3] * d[j]);
-        }
-        for (; i < n; i++)
-            for (index_t j = 0; j < count; j++) sums[j] += weights[i] * rows[i][at + j];
-        for (index_t j = 0; j < count; j++) out[at + j] = (float)sums[j];
+INLINE void combine_columns(const float **rows, index_t n, const double *weights, float *out, index_t at, int count) {
+    double sums[NARROW] = {0};
+    for (index_t i = 0; i < n; i++) {
+        prefetch(rows[i] + at + AHEAD, count);
+        for (int j = 0; j < count; j++) sums[j] += weights[i] * rows[i][at + j];
     }
+    for (int j = 0; j < count; j++) out[at + j] = (float)sums[j];
+}
+
+/* out = the sum of weights[i] * rows[i]. */
+void combine(const float **rows, index_t n, const double *weights, float *out, index_t start, index_t stop) {
+    for (; start + NARROW <= stop; start += NARROW) combine_columns(rows, n, weights, out, start, NARROW);
+    combine_columns(rows, n, weights, out, start, stop - start);
 }
 
 /* Adds each row's squared distance from `centre` to `out`. */
-KERNEL void distances(const float **rows, index_t n, const float *centre, double *out, index_t start, index_t stop) {
-    double middle[2048];
+void distances(const float **rows, index_t n, const float *centre, double *out, index_t start, index_t stop) {
+    _Alignas(64) double middle[2048];
     for (index_t at = start; at < stop; at += 2048) {
         index_t count = least(2048, stop - at);
         for (index_t j = 0; j < count; j++) middle[j] = centre ? centre[at + j] : 0;
         for (index_t i = 0; i < n; i++) {
-            const float *row = rows[i] + at;
-            double sums[16] = {0};
+            const float *row = rows[i] + at, *next = i + 1 < n ? rows[i + 1] + at : rows[0] + at + 2048;
+            double sums[2 * LANES] = {0}, sum = 0;
             index_t j = 0;
-            for (; j + 16 <= count; j += 16)
-                for (int k = 0; k < 16; k++) sums[k] += (row[j + k] - middle[j + k]) * (row[j + k] - middle[j + k]);
-            for (; j < count; j++) out[i] += (row[j] - middle[j]) * (row[j] - middle[j]);
-            for (int k = 0; k < 16; k++) out[i] += sums[k];
+            for (; j + 2 * LANES <= count; j += 2 * LANES) {
+                prefetch(next + j, 2 * LANES);
+                for (int k = 0; k < 2 * LANES; k++)
+                    sums[k] += (row[j + k] - middle[j + k]) * (row[j + k] - middle[j + k]);
+            }
+            for (; j < count; j++) sum += (row[j] - middle[j]) * (row[j] - middle[j]);
+            for (int k = 0; k < 2 * LANES; k++) sum += sums[k];
+            out[i] += sum;
         }
     }
 }
@@ -217,19 +193,18 @@ INLINE void trim(float *block, index_t n, const int32_t *pairs, index_t pair_cou
 
 /* The per-coordinate mean of the rows without the f largest and smallest; NaN near a value that is not finite.
  * Scratch: (n + 3) * NARROW floats. */
-KERNEL void trimmed_mean(const float **rows, index_t n, const int32_t *pairs, index_t pair_count, index_t f,
+void trimmed_mean(const float **rows, index_t n, const int32_t *pairs, index_t pair_count, index_t f,
                          float *out, float *scratch, index_t start, index_t stop) {
     for (index_t at = start; at < stop; at += NARROW) {
         index_t count = least(NARROW, stop - at);
-        int32_t carries[NARROW] = {0}, carry = 0, *to = (int32_t *)scratch; /* a full exponent carries into the sign */
+        int32_t carries[NARROW] = {0}, carry = 0, *to = (int32_t *)scratch;
         for (index_t i = 0; i < n; i++, to += NARROW) {
             const int32_t *from = (const int32_t *)rows[i] + at;
             if (count == NARROW) {
 #pragma GCC ivdep
-                for (int j = 0; j < NARROW; j++) carries[j] |= (uint32_t)((to[j] = from[j]) & EXPONENT) + (1 << 23);
+                for (int j = 0; j < NARROW; j++) carries[j] |= carry_of(to[j] = from[j]);
             } else {
-                for (int j = 0; j < NARROW; j++)
-                    carry |= (uint32_t)((to[j] = j < count ? from[j] : 0) & EXPONENT) + (1 << 23);
+                for (int j = 0; j < NARROW; j++) carry |= carry_of(to[j] = j < count ? from[j] : 0);
             }
         }
         for (int j = 0; j < NARROW; j++) carry |= carries[j];
@@ -241,7 +216,7 @@ KERNEL void trimmed_mean(const float **rows, index_t n, const int32_t *pairs, in
 /* The same of m mixtures of the rows. Sparse row 0 of (offsets, sources, weights) is the mixtures'
  * usual weights, and row r + 1 is the correction for distinct mixture r, of which there are copies[r].
  * Scratch: (n + 4 + m) * NARROW doubles. */
-KERNEL void mixed_trimmed_mean(const float **rows, index_t n, const index_t *offsets, const index_t *sources,
+void mixed_trimmed_mean(const float **rows, index_t n, const index_t *offsets, const index_t *sources,
                                const double *weights, const index_t *copies, index_t distinct, index_t m,
                                const int32_t *pairs, index_t pair_count, index_t f, float *out, double *scratch,
                                index_t start, index_t stop) {
@@ -252,61 +227,20 @@ KERNEL void mixed_trimmed_mean(const float **rows, index_t n, const index_t *off
         for (index_t i = 0; i < n; i++) widen(scratch + i * NARROW, rows[i], at, count, NARROW);
         memset(common, 0, NARROW * sizeof(double));
         for (index_t r = 0; r <= distinct; r++) {
-            v4 sums[NARROW / 4];
+            doubles sums[NARROW / HALF];
 #pragma GCC unroll 8
-            for (int j = 0; j < NARROW / 4; j++) sums[j] = ((v4 *)common)[j];
+            for (int j = 0; j < NARROW / HALF; j++) sums[j] = ((doubles *)common)[j];
             for (index_t e = offsets[r]; e < offsets[r + 1]; e++) {
-                const v4 *source = (v4 *)(scratch + sources[e] * NARROW);
+                const doubles *source = (doubles *)(scratch + sources[e] * NARROW);
 #pragma GCC unroll 8
-                for (int j = 0; j < NARROW / 4; j++) sums[j] += weights[e] * source[j];
+                for (int j = 0; j < NARROW / HALF; j++) sums[j] += weights[e] * source[j];
             }
             double mixed[NARROW];
 #pragma GCC unroll 8
-            for (int j = 0; j < NARROW / 4; j++) ((v4 *)(r ? mixed : common))[j] = sums[j];
+            for (int j = 0; j < NARROW / HALF; j++) ((doubles *)(r ? mixed : common))[j] = sums[j];
             for (index_t c = 0; r && c < copies[r - 1]; c++, filled++)
                 for (int j = 0; j < NARROW; j++) block[filled * NARROW + j] = (float)mixed[j];
         }
         trim(block, m, pairs, pair_count, f, out + at, count, rows, n, at + 2 * NARROW);
     }
-}
-
-/* Ridge regression from z, which is n by `width`, to t, which is n by `outputs`. `out` gets the
- * weights, and then a row of intercepts. Scratch: (n + 1 + width) * (width + outputs rounded up to 16) doubles. */
-KERNEL void ridge(const float *z, const float *t, index_t n, index_t width, index_t outputs, index_t centred,
-                  const double *penalty, float *out, double *scratch) {
-    index_t stride = (width + outputs + 15) / 16 * 16;
-    double *restrict mean = scratch, *restrict rows = mean + stride, *restrict system = rows + n * stride;
-    memset(scratch, 0, (n + 1 + width) * stride * sizeof(double));
-    for (index_t i = 0; i < n; i++) {
-        for (index_t j = 0; j < width; j++) rows[i * stride + j] = z[i * width + j];
-        for (index_t j = 0; j < outputs; j++) rows[i * stride + width + j] = t[i * outputs + j];
-        for (index_t j = 0; centred && j < stride; j++) mean[j] += rows[i * stride + j];
-    }
-    for (index_t j = 0; j < stride; j++) mean[j] /= n;
-    for (index_t i = 0; i < n; i++)
-        for (index_t j = 0; j < stride; j++) rows[i * stride + j] -= mean[j];
-    /* Row p of the normal equations, from its diagonal on, is eliminated as soon as it is made. */
-    for (index_t p = 0; p < width; p++) {
-        double factors[p + 1];
-        for (index_t q = 0; q < p; q++) factors[q] = system[q * stride + p] / system[q * stride + q];
-        for (index_t j = p / 16 * 16; j < stride; j += 16) {
-            v4 sums[4] = {{0}};
-            for (index_t i = 0; i < n; i++)
-                for (int k = 0; k < 4; k++) sums[k] += rows[i * stride + p] * ((v4 *)(rows + i * stride + j))[k];
-            for (index_t q = 0; q < p; q++)
-                for (int k = 0; k < 4; k++) sums[k] -= factors[q] * ((v4 *)(system + q * stride + j))[k];
-            for (int k = 0; k < 4; k++) ((v4 *)(system + p * stride + j))[k] = sums[k];
-        }
-        system[p * stride + p] += *penalty * n;
-    }
-    for (index_t p = width - 1; p >= 0; p--) {
-        double *row = system + p * stride;
-        for (index_t q = p + 1; q < width; q++)
-            for (index_t j = width; j < width + outputs; j++) row[j] -= row[q] * system[q * stride + j];
-        for (index_t j = 0; j < outputs; j++) {
-            out[p * outputs + j] = (float)(row[width + j] /= row[p]);
-            mean[width + j] -= mean[p] * row[width + j];
-        }
-    }
-    for (index_t j = 0; j < outputs; j++) out[width * outputs + j] = (float)mean[width + j];
 }
