@@ -14,6 +14,7 @@ from steadfed_core.vectors import from_bytes
 from steadfed_runtime import events
 from steadfed_runtime.devices import choose_device
 from steadfed_runtime.process import run_loop
+from steadfed_runtime.tuning import tune_process
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Reply, Task
 from steadfed_runtime.wire.options import KEEPALIVE_SECONDS, Address
@@ -52,4 +53,5 @@ parser.add_argument("d", type=int)
 parser.add_argument("--vectors", type=int, default=0, help="answer with one of this many random vectors instead")
 parser.add_argument("--first", type=int, default=0, help="clients are named by number, from this one on")
 parser.add_argument("--certs", type=Path, help="a folder with each client's bundle under its name")
+tune_process()
 run_loop(main(**vars(parser.parse_args())))

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import gc
 import signal
 import sys
 import threading
@@ -25,8 +24,6 @@ class SignalledError(RunError):
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
     """On uvloop where it is installed. SIGTERM and Ctrl-C stop it cleanly."""
     _raise_open_file_limit()
-    # A full collection walks a hundred objects for each connection, and would run again and again while a crowd joins.
-    gc.set_threshold(*gc.get_threshold()[:2], 100)
     try:
         from uvloop import new_event_loop
     except ImportError:

@@ -13,6 +13,7 @@ from steadfed._cli import certs, doctor, evaluate, hub, join, plan, roles, site,
 from steadfed._version import VERSION
 from steadfed_core.errors import InputError, RunError
 from steadfed_runtime.memory import explaining_memory
+from steadfed_runtime.tuning import tune_process
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(tables.init)
@@ -55,6 +56,7 @@ def _terminate(_number: int, _frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    tune_process()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show

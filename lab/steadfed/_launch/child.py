@@ -12,6 +12,7 @@ from steadfed_core.settings.variant import LOAD_PLUGINS
 from steadfed_runtime import events
 from steadfed_runtime.memory import explaining_memory
 from steadfed_runtime.plugins import search_in
+from steadfed_runtime.tuning import tune_process
 
 
 def _exit_with_parent() -> None:
@@ -21,6 +22,7 @@ def _exit_with_parent() -> None:
 
 
 def main(role: str, job_file: str) -> int:
+    tune_process()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     events.log_to_stdout(as_json=True)

@@ -14,6 +14,7 @@ from steadfed._launch.supervisor import child_environment
 from steadfed._trials.trial import Trial
 from steadfed_core.cores import usable_cores
 from steadfed_core.errors import RunError
+from steadfed_runtime.tuning import tune_process
 
 _CLEAN_UP_SECONDS = 30.0
 _busy = threading.Lock()  # in a pool's process
@@ -58,6 +59,7 @@ class LocalPool:
 def _prepare_process(stop: Any, turns: Any) -> None:
     """`stop` is a pipe that closes when the pool does, or when its owner dies."""
     global _turn
+    tune_process()
     os.environ.update(child_environment(1))
 
     def interrupt(*_: object) -> None:
