@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
-import zlib
+import re
+import stat
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,10 +14,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from steadfed_core.errors import InputError, RunError
 
 FORMAT = 1  # of every file that does not state its own among its facts
+
+_MOST_RECYCLED = 2**23  # bytes
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)\.safetensors")
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]
@@ -90,14 +96,42 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_tensors(
-    path: Path, arrays: Arrays, facts: Mapping[str, Any], *, durable: bool = True, private: bool = False
+    path: Path,
+    arrays: Arrays,
+    facts: Mapping[str, Any],
+    *,
+    durable: bool = True,
+    private: bool = False,
+    instead_of: Path | None = None,
 ) -> None:
-    """`durable` also survives a power cut; without it, the file survives the death of the process."""
+    """`durable` also survives a power cut; without it, the file survives the death of the process.
+
+    The file `instead_of` is deleted, even if the writing fails. If it can, the new one takes over its blocks.
+    """
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     described = {"format": FORMAT, **facts}
-    metadata = json.dumps({**described, "checksum": _checksum(arrays, described)})
+    metadata = {"steadfed": json.dumps({**described, "checksum": _checksum(arrays, described)})}
     with _replacing(path, durable=durable, private=private) as partial:
-        safetensors.numpy.save_file(arrays, partial, metadata={"steadfed": metadata})
+        if instead_of is not None and _recycle(instead_of, partial):
+            with partial.open("r+b") as file:
+                file.write(safetensors.numpy.save(arrays, metadata))
+                file.truncate()
+        else:
+            safetensors.numpy.save_file(arrays, partial, metadata)
+
+
+def _recycle(old: Path, new: Path) -> bool:
+    """Renames it, since overwriting takes half the time of making one file and deleting another. Or else deletes it.
+
+    That is so for one that a backup links to, and for a large one, whose content would have to be copied in memory.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        found = old.lstat()
+        if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_size <= _MOST_RECYCLED:
+            old.replace(new)
+            return True
+        old.unlink()
+    return False
 
 
 def read_tensors(path: Path, newest: int = FORMAT) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
@@ -132,12 +166,17 @@ def _check_format(path: Path, facts: Mapping[str, Any], newest: int = FORMAT) ->
         raise InputError(f"{path} has format {facts['format']}, from a later release. Upgrade steadfed.")
 
 
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return str(dtype)
+
+
 def _checksum(arrays: Arrays, facts: Mapping[str, Any]) -> int:
-    crc = zlib.crc32(json.dumps(facts).encode())
+    crc = crc32(json.dumps(facts).encode())
     for name in sorted(arrays):
         array = arrays[name]
-        crc = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+        crc = crc32(f"{name} {_name_of(array.dtype)} {array.shape}".encode(), crc)
+        crc = crc32(array.reshape(-1).view(np.uint8).data, crc)
     return crc
 
 
@@ -147,5 +186,8 @@ def checkpoint_path(folder: Path, round_number: int) -> Path:
 
 def checkpoint_rounds(folder: Path) -> list[int]:
     """The rounds that have a checkpoint in the folder, oldest first."""
-    numbers = (path.stem.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*.safetensors"))
-    return sorted(int(number) for number in numbers if number.isdecimal())
+    try:
+        names = os.listdir(folder)  # noqa: PTH208 (it is called in every round, and paths cost five times as much)
+    except OSError:
+        return []
+    return sorted(int(found[1]) for found in map(_CHECKPOINT.fullmatch, names) if found)

@@ -1,6 +1,5 @@
 """Sends each client the model, or only the changes that it missed when those are smaller."""
 
-import zlib
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 from torch import Tensor
+from zlib_ng.zlib_ng import crc32
 
 from steadfed_core.methods.values import State
 from steadfed_core.settings.federation import Plan
@@ -41,7 +41,7 @@ class Downlink:
         self._checksum = 0
         if self._catch_up:
             for piece in self._vectors(pb.DIFFERENCE):
-                self._checksum = zlib.crc32(piece, self._checksum)
+                self._checksum = crc32(piece, self._checksum)
 
     def _vectors(self, kind: pb.Kind) -> list[Buffer]:
         """Each vector leaves the device once a round, however many clients get it."""

@@ -17,6 +17,7 @@ from steadfed_server.rounds.patience import Best
 _FORMAT = 3
 _STATE = "state."  # before the names of a method's own tensors
 _KEPT = 2  # sites keep enough state to follow a coordinator one checkpoint back, and no further
+_SPARE = ".spare.partial"  # an outdated checkpoint, for the next one to overwrite
 
 
 @dataclass
@@ -79,10 +80,17 @@ def save(folder: Path, progress: Progress, *, durable: bool) -> None:
     }
     if progress.best is not None:
         facts["best"] = {key: value for key, value in vars(progress.best).items() if key != "x"}
-    storage.write_tensors(storage.checkpoint_path(folder, progress.round), arrays, facts, durable=durable)
+    path, spare = storage.checkpoint_path(folder, progress.round), folder / _SPARE
+    storage.write_tensors(path, arrays, facts, durable=durable, instead_of=spare)
     with storage.writing(folder):
         for old in storage.checkpoint_rounds(folder)[:-_KEPT]:
-            storage.checkpoint_path(folder, old).unlink()
+            storage.checkpoint_path(folder, old).replace(spare)
+
+
+def tidy(folder: Path) -> None:
+    """After the last checkpoint."""
+    with storage.writing(folder):
+        (folder / _SPARE).unlink(missing_ok=True)
 
 
 def load(folder: Path, names: list[str], device: torch.device) -> Progress | None:

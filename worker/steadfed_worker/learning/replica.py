@@ -1,12 +1,12 @@
 """A client's copy of the model, brought up to date from a task."""
 
-import zlib
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
+from zlib_ng.zlib_ng import crc32
 
 from steadfed_core.compressors.dense import Dense
 from steadfed_core.compressors.masks import mask
@@ -50,7 +50,7 @@ def _point(vectors: list[Tensor], lr: float) -> Point:
 def _checksum(vectors: list[Tensor], *, half: bool) -> int:
     checksum = 0
     for vector in vectors:
-        checksum = zlib.crc32(to_bytes(vector, half=half), checksum)
+        checksum = crc32(to_bytes(vector, half=half), checksum)
     return checksum
 
 

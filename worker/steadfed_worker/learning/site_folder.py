@@ -106,11 +106,13 @@ class SiteFolder:
             events.warn("lost", f"{lost} is missing, so {self._name} starts its momentum and head afresh")
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
         path = storage.checkpoint_path(self._path, round_number)
-        storage.write_tensors(path, arrays, {"round": round_number}, durable=self._durable)
         # One older than `accepted` stays, in case the coordinator has to go back a checkpoint.
         keep = {round_number, *sorted(number for number in self._on_disk if number <= accepted)[-2:]}
-        for number in self._on_disk - keep:
-            storage.checkpoint_path(self._path, number).unlink(missing_ok=True)
+        outdated = [storage.checkpoint_path(self._path, number) for number in self._on_disk - keep]
+        spare = outdated.pop() if outdated else None
+        storage.write_tensors(path, arrays, {"round": round_number}, durable=self._durable, instead_of=spare)
+        for each in outdated:
+            each.unlink(missing_ok=True)
         self._on_disk = keep
 
     def save_model(self, model: SiteModel) -> None:
