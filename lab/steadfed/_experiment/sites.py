@@ -37,7 +37,8 @@ def load_sites(data: Data, secret: bytes, model: Model | None = None) -> tuple[S
         else np.full(len(part), index < len(train))
         for index, part in enumerate(parts)
     ]
-    pool = Rows(large.joined([p.x for p in parts]), np.concatenate([p.y for p in parts]), np.concatenate(flags))
+    x = parts[0].x if len(parts) == 1 else large.joined([p.x for p in parts])
+    pool = Rows(x, np.concatenate([p.y for p in parts]), np.concatenate(flags))
     del parts
 
     def split(rows: Rows, name: str) -> Rows:

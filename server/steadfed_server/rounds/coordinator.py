@@ -27,6 +27,7 @@ from steadfed_runtime.wire.kinds import ROUND_KINDS, task_kind
 from steadfed_server.rounds import advance, cohorts, noisy, patience, roster, scale
 from steadfed_server.rounds.downlink import Downlink
 from steadfed_server.rounds.exchange import Exchange, Reason, Scores, Summaries, Traffic, Updates
+from steadfed_server.rounds.landing import Landing
 from steadfed_server.store import progress
 from steadfed_server.store.results import Record, byte_counts, median_claim, write_results
 from steadfed_server.store.run_folder import EVALUATIONS, ROUNDS, START, RunFolder
@@ -50,6 +51,7 @@ class Coordinator:
         self.d = shared.d
         contracts.try_out(federation.compression, shared.x, half=federation.wire_type == "bfloat16")
         self._know_scaling: set[str] = set()
+        self._landing = Landing()
         self._shapes = {name: view.shape for name, view in shared.named(shared.x).items()}
         self.progress = progress.load(folder.state, folder.first_roster, device) or self._first_progress(shared)
         self._downlink = Downlink(self.progress.state, self.plan, is_seeded=federation.start_from is None)
@@ -158,9 +160,8 @@ class Coordinator:
         cohort = cohorts.sample(federation, kind, generator(self._secret, "cohort", number))
         seeds = {name: self._mask_seed(number, kind, name) for name in cohort}
         codecs = {name: self.plan.codec(self.d, kind, seed) for name, seed in seeds.items()}
-        exchange = Updates(
-            number, task_kind(kind), codecs, stage.quorum, self._task_maker(number, task_kind(kind), seeds)
-        )
+        tasks = self._task_maker(number, task_kind(kind), seeds)
+        exchange = Updates(number, task_kind(kind), codecs, stage.quorum, tasks, self._landing)
         exchange.enough = max(stage.quorum, stage.vectors_needed)
         return exchange
 
@@ -310,4 +311,5 @@ class Coordinator:
             events.emit("evaluation", message, median=metric, **evaluation)
 
     def conclude(self, farewell: Traffic, counted: str) -> Record:
+        progress.tidy(self._folder.state)
         return write_results(self._folder, self.progress, self.plan, self._shapes, farewell, counted)

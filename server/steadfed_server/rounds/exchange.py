@@ -17,6 +17,7 @@ from steadfed_core.compressors.base import Codec
 from steadfed_core.metrics.base import ABSURD_SCORE, Metric
 from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Buffer, Reply, Task
+from steadfed_server.rounds.landing import Landing
 
 Traffic = dict[str, tuple[int, int]]  # bytes up and down, by client
 
@@ -140,11 +141,12 @@ class Updates(Exchange):
         codecs: Mapping[str, Codec],
         quorum: int,
         make_task: Callable[[str, bool], Task],
+        landing: Landing | None = None,
     ) -> None:
         super().__init__(round_number, kind, list(codecs), quorum, make_task)
         self._codecs = codecs
         self._row = {name: row for row, name in enumerate(codecs)}
-        self._payloads = torch.empty(len(codecs), self.reply_size, dtype=torch.uint8).numpy()
+        self._payloads = (landing or Landing()).rows(len(codecs), self.reply_size)
 
     @property
     def reply_size(self) -> int:

@@ -39,7 +39,7 @@ class Link:
         self.ready = False
         self.strikes = 0  # unwanted replies since its last task
         self.ended: asyncio.Future[tuple[grpc.StatusCode, str] | None] = asyncio.get_running_loop().create_future()
-        self.writing: asyncio.Task[bool] | None = None  # its latest frame
+        self.is_writing = False  # a frame, which must not be cancelled
         self._outbox: asyncio.Queue[Task | pb.Down] = asyncio.Queue(maxsize=1)
 
     def send(self, message: Task | pb.Down) -> None:

@@ -16,6 +16,7 @@ from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import VERSION, Buffer, Frame, Task, frames, parse, read_payload
 from steadfed_runtime.wire.streams import STREAM_ERRORS, Context, StreamEndedError, read_frame
 from steadfed_server.rounds.exchange import Exchange, Reason
+from steadfed_server.transport.broadcast import Broadcast
 from steadfed_server.transport.connections import Connections, Link
 from steadfed_server.transport.gate import Gate, RefusedError
 from steadfed_server.transport.meter import Meter, SocketFinder
@@ -37,6 +38,7 @@ class Sessions:
         self, connections: Connections, gate: Gate, finder: SocketFinder, plan: Plan, d: int, rounds: int = 0
     ) -> None:
         self._connections, self._gate, self._finder = connections, gate, finder
+        self._broadcast = Broadcast()
         text = plan.model_dump_json(exclude={"frozen_hash"}).encode()
         welcome = pb.Welcome(version=VERSION, size=len(text), rounds=rounds, frozen_hash=plan.frozen_hash)
         self._welcome = list(frames(pb.Down(welcome=welcome), [text]))
@@ -60,49 +62,46 @@ class Sessions:
         link = Link(name, Meter(socket), certificate)
         link.meter.saw_up(raw)
         self._connections.attach(link)
-        halves = [asyncio.create_task(self._receive(link, context)), asyncio.create_task(self._send(link, context))]
+        receiving = asyncio.create_task(self._receive(link, context))
+        sending = asyncio.create_task(self._send(link, context))
         try:
-            endings: list[asyncio.Future[Any]] = [link.ended, *halves]
+            endings: list[asyncio.Future[Any]] = [link.ended, receiving, sending]
             done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             for finished in done:
                 finished.result()
         finally:
-            for half in halves:
-                half.cancel()
+            receiving.cancel()
+            if not link.is_writing:  # else it stops by itself, after that frame or with the connection
+                sending.cancel()
             self._connections.detach(link)
             self._finder.ended(socket)
         if status := link.ended.result():
-            if link.writing is not None:  # gRPC loses a status that overtakes a write
-                await asyncio.wait([link.writing], timeout=_FLUSH_SECONDS)
+            await asyncio.wait([sending], timeout=_FLUSH_SECONDS)  # gRPC loses a status that overtakes a write
             with contextlib.suppress(grpc.aio.InternalError):
                 await context.abort(*status)
 
     async def _send(self, link: Link, context: Context) -> None:
         """The only writer: gRPC refuses overlapping writes, and a round must never wait for one."""
 
-        async def write_frame(frame: bytes) -> bool:
-            with contextlib.suppress(*STREAM_ERRORS):
-                await context.write(frame)
-                link.meter.saw_down(frame)
-                return True
-            return False
-
         async def write(message: Iterable[bytes]) -> None:
             for frame in message:
-                link.writing = asyncio.create_task(write_frame(frame))
-                if not await asyncio.shield(link.writing):
+                link.is_writing = True
+                await context.write(frame)
+                link.is_writing = False
+                link.meter.saw_down(frame)
+                if link.ended.done():
                     raise StreamEndedError
 
         async def send(message: Task | pb.Down) -> None:
             if isinstance(message, pb.Down):
                 await write(frames(message))
             elif message.head.size < min(_LARGE_BYTES, _LARGE_BYTES_IN_ALL // max(1, message.head.cohort_size)):
-                await write(message.frames())
+                await write(self._broadcast.frames(message))
             else:
                 async with self._connections.turn_to_send():
-                    await write(message.frames())
+                    await write(self._broadcast.frames(message))
 
-        with contextlib.suppress(StreamEndedError):
+        with contextlib.suppress(StreamEndedError, *STREAM_ERRORS):
             await write(self._welcome)
             while True:
                 await send(await link.next_message())
