@@ -124,3 +124,7 @@ class Sample:
     head: Examples
     gradient: Examples
     noise: int = 0  # seeds dropout
+
+    @property
+    def is_one_piece(self) -> bool:
+        return self.head.is_one_piece and self.gradient.is_one_piece

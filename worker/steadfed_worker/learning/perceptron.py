@@ -15,7 +15,7 @@ class Perceptron:
     def __init__(self, shared: SharedModel) -> None:
         layers = [layer for layer in shared.backbone.children() if isinstance(layer, nn.Linear)]
         self._layers = [(layer.weight.detach(), layer.weight.detach().T, layer.bias.detach()) for layer in layers]
-        self._x = shared.x
+        self._x, self.widths = shared.x, [layers[0].in_features, *(layer.out_features for layer in layers)]
         self._sizes = [part.numel() for weight, _, bias in self._layers for part in (weight, bias)]
 
     @classmethod
