@@ -97,12 +97,13 @@ def gradients() -> None:
         row(network, *(f"{each:.1f}" for each in found))
 
 
-def _round(data: Path, network: str, device: str, rounds: int) -> float:
+def _round(data: Path, network: str, device: str, rounds: int, at_once: int = 1) -> float:
     by_site = {"kind": "column", "column": "site"}
     experiment = {
         "rounds": rounds,
         "evaluate_every": rounds,
         "threads": THREADS,
+        "batch_clients": at_once,
         "data": {"kind": "arrays", "path": str(data), "task": "classification", "partition": by_site},
         "model": {"backbone": network, "loss": "cross_entropy"},
         "method": {"kind": "momentum", "lr": 0.01, "batch_size": 64},
@@ -115,7 +116,7 @@ def _round(data: Path, network: str, device: str, rounds: int) -> float:
 
 
 def whole_rounds() -> None:
-    header = ["network", "CPU, ms", "GPU, ms", "speed-up"]
+    header = ["network", "CPU, ms", "GPU, ms", "speed-up", "GPU with `batch_clients: 5`, ms"]
     table("The median round of 5 sites in one process, with batches of 64 and every checkpoint", header)
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
@@ -123,7 +124,8 @@ def whole_rounds() -> None:
         np.savez(data, x=rng.random((len(rows), *IMAGE), dtype=np.float32), y=rows // 5 % 10, site=rows % 5)
         for network in NETWORKS:
             cpu, gpu = _round(data, network, "cpu", 5), _round(data, network, DEVICE, 10)
-            row(network, f"{cpu:.0f}", f"{gpu:.0f}", f"{cpu / gpu:.1f}×")
+            batched = _round(data, network, DEVICE, 10, at_once=5)
+            row(network, f"{cpu:.0f}", f"{gpu:.0f}", f"{cpu / gpu:.1f}×", f"{batched:.0f}")
 
 
 for part in (aggregation, gradients, whole_rounds):

@@ -120,6 +120,10 @@ class TestTraining:
     def test_other_settings_agree_with_the_cpu(self, agree, changes):
         agree(changes, 0.05)
 
+    @pytest.mark.parametrize("changes", [{"model.head": "shared"}, {"model.backbone.site_means": True}, CNN], ids=str)
+    def test_batched_clients_agree_with_single_ones_on_the_cpu(self, agree, changes):
+        agree(ATTACKED | changes, 0.05, {"batch_clients": 5})
+
     def test_quantised_training_ends_near_the_cpus(self, train):
         """A card rounds with random numbers of its own."""
         cpu, cuda = (train({"compression": "quantize"}, device) for device in ("cpu", "cuda"))
@@ -155,6 +159,7 @@ class TestRepeatability:
             CNN,
             {"model.backbone": "resnet18", "rounds": 2},
             CNN | {"model.precision": "bfloat16"},
+            CNN | {"batch_clients": 5},
             {"compression": "quantize"},
             {"model.backbone": "support.my_models:Awkward"},
             own("Recurrent", dropout=0.3),

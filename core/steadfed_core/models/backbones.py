@@ -45,7 +45,9 @@ class _ChannelsLast(nn.Sequential):
     """Only the layout in memory changes. On a CPU, pooling is much faster that way."""
 
     def forward(self, images: Tensor) -> Tensor:
-        features: Tensor = super().forward(images.to(memory_format=torch.channels_last))  # type: ignore[no-untyped-call]
+        # The same as `.to(memory_format=torch.channels_last)`, which vmap refuses.
+        laid_out = images.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
+        features: Tensor = super().forward(laid_out)  # type: ignore[no-untyped-call]
         return features
 
 

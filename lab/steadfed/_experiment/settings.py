@@ -115,6 +115,7 @@ class Links(LinkProfile):
 class Experiment(Training):
     data: Data
     controls: bool = False
+    batch_clients: Count = added(1)  # how many clients of the inprocess transport compute together
     byzantine: list[Attackers] | None = None
     network: (
         Annotated[list[Links], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)] | None

@@ -34,7 +34,7 @@ def read_study(path: Path, overrides: Mapping[str, Any], chosen: Sequence[str], 
     if "data" in values and "schema" not in values:
         with document.locating():
             values["schema"] = _schema_of(document)
-        for key in ("data", "controls"):
+        for key in ("data", "controls", "batch_clients"):
             values.pop(key, None)
     return federation_in(document, path.parent)
 

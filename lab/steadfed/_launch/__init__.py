@@ -43,6 +43,8 @@ def check_needs_no_network(setup: "Setup") -> None:
 def launch(transport: str, setup: "Setup", folder: Path, device: str, count: int | None) -> None:
     """`folder` has been created as a RunFolder."""
     check_can_carry(transport, setup)
+    if transport != "inprocess" and setup.experiment.batch_clients > 1:
+        events.warn("note", f"batch_clients has no effect with --transport {transport}; it is for inprocess")
     with tempfile.TemporaryDirectory(prefix="steadfed-") as scratch:
         if transport == "inprocess":
             from steadfed._launch import inprocess

@@ -56,4 +56,4 @@ def targets(y: Tensor, like: Tensor, outputs: int) -> Tensor:
     """The scores that would be exactly right: one-hot for classes, and otherwise one column."""
     if outputs == 1:
         return y[:, None].to(like.dtype)
-    return like.new_zeros(len(y), outputs).scatter_(1, y[:, None], 1.0)
+    return like.new_zeros(len(y), outputs).scatter(1, y[:, None], 1.0)
