@@ -1,6 +1,6 @@
 """A whole defence: pre-aggregators in order, and then a rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from steadfed_core.defences.pre import PreAggregator
 from steadfed_core.defences.rules import Rule
 from steadfed_core.deferred import Tensor
 from steadfed_core.errors import InputError
+
+_BLOCKS = 64
 
 
 def defend(
@@ -32,6 +34,27 @@ def defend(
             f"Lower f to {most}, or use caf."
         )
     return combine(PointSet.of(vectors, start if aggregator.takes_start else None), pre, aggregator, f, rng)
+
+
+def defend_in_blocks(
+    vectors: Tensor,
+    start: Tensor | None,
+    *,
+    pre: Sequence[PreAggregator],
+    aggregator: Rule,
+    f: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[slice, Tensor]]:
+    """The result of `defend`, some columns at a time. Those of `start` may be overwritten once they are given.
+
+    The vectors are known to be enough, and the rule is built in.
+    """
+    points, d = PointSet.of(vectors, start if aggregator.takes_start else None), vectors.shape[1]
+    for step in pre:
+        points = step.apply(points, f, rng)
+    for at in range(0, d, width := -(-d // _BLOCKS)):
+        columns = slice(at, at + width)
+        yield columns, aggregator.combine(points.columns(columns), f)
 
 
 def combine(

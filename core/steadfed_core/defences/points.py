@@ -96,6 +96,18 @@ class Basis:
         return (gram + gram.T) / 2
 
 
+class _Columns(Basis):
+    """Some columns of a basis. Distances are still those between its whole rows."""
+
+    def __init__(self, whole: Basis, columns: slice) -> None:
+        super().__init__(whole.rows[:, columns], None if whole._start is None else whole._start[columns])
+        self._whole = whole
+
+    @cached_property
+    def gram(self) -> Matrix:
+        return self._whole.gram
+
+
 def _repeats(rows: Tensor) -> dict[int, int]:
     """For rows that equal an earlier one, as colluders' do, that one. A few columns rule most out."""
     if rows.numel() < _WORTH_COMPARING:
@@ -142,6 +154,10 @@ class PointSet:
 
     def with_rows(self, rows: Tensor) -> "PointSet":
         return PointSet(self.basis.with_rows(rows))
+
+    def columns(self, columns: slice) -> "PointSet":
+        """From these, a built-in rule makes the same columns of its result."""
+        return PointSet(_Columns(self.basis, columns), self._weights)
 
     def mean(self) -> Matrix:
         if self._weights is None:

@@ -94,14 +94,19 @@ class Method(Variant):
         clipped = [False] * replies.count if radius is None else clip_rows_(rows, radius, norms).tolist()
         # Differences are aggregated before g is added: in float32 that offset would drown them.
         adds_to_g, distances = around_g or kind is RoundKind.DIFFERENCE, None
-        defended = replies.defend(replies.vectors, None if adds_to_g else state.g if mask is None else state.g[mask])
-        if kind is RoundKind.OPENING and median_norm:
-            clip_rows_(defended[None], _OPENING_LIMIT * median_norm)
+        is_g_needed = mask is not None or self.looks_back or not self.steps_along_g
+        if in_place := replies.expendable and replies.in_blocks is not None and not is_g_needed:
+            defended, distances = state.g, replies._defend_into(state.g, adding=adds_to_g)
+        else:
+            start = None if adds_to_g else state.g if mask is None else state.g[mask]
+            defended = replies.defend(replies.vectors, start)
+        if kind is RoundKind.OPENING and median_norm and clip_rows_(defended[None], _OPENING_LIMIT * median_norm):
+            distances = None
         if replies.expendable:  # so that the new g and x take their place in memory
-            distances = replies.distances_to(defended)
+            distances = distances or replies.distances_to(defended)
             del rows
             replies.vectors.data = defended.new_empty(0)
-        if adds_to_g:
+        if adds_to_g and not in_place:
             g = defended + state.g if mask is None else state.g.index_add(0, mask, defended)
         else:
             g = defended if mask is None else torch.zeros_like(state.g).index_copy_(0, mask, defended)

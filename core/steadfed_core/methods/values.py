@@ -1,6 +1,7 @@
 """The values that pass between a method and the roles that run it."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Protocol
@@ -83,6 +84,7 @@ class Replies:
 
     Further rows are zeros that stand in for silence. With `mask`, rows hold only those coordinates.
     `defend(vectors, start)` is the round's defence. If they are `expendable`, aggregating them empties `vectors`.
+    If the defence is also given `in_blocks`, the new `g` may take the old one's memory.
     """
 
     kind: RoundKind
@@ -92,9 +94,19 @@ class Replies:
     compressor: Compressor
     defend: Callable[[Tensor, Tensor | None], Tensor]
     expendable: bool = False
+    in_blocks: Callable[[Tensor, Tensor | None], Iterator[tuple[slice, Tensor]]] | None = None
 
     def distances_to(self, vector: Tensor) -> list[float]:
         return row_norms(self.vectors[: self.count], vector).tolist()
+
+    def _defend_into(self, g: Tensor, *, adding: bool) -> list[float]:
+        """Adds the defence's result to `g`, or puts it there. Returns the replies' distances from that result."""
+        assert self.in_blocks is not None
+        squares = np.zeros(self.count)
+        for columns, defended in self.in_blocks(self.vectors, None if adding else g):
+            squares += row_norms(self.vectors[: self.count, columns], defended).cpu().numpy() ** 2
+            g[columns] = defended.add_(g[columns]) if adding else defended
+        return list(map(math.sqrt, squares))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
 """The coordinator's side of a training round: its method's step, on the cohort or on the whole roster."""
 
+from functools import partial
+
+import numpy as np
 import torch
 
+from steadfed_core.defences.pipeline import defend_in_blocks
 from steadfed_core.errors import DivergedError
 from steadfed_core.methods import over_roster
 from steadfed_core.methods.values import Replies, RoundKind, State, Step
@@ -12,6 +16,7 @@ from steadfed_core.settings.federation import Federation
 
 _ABSURD_WEIGHT = 1e8
 _ABSURD_AGGREGATE = 1e15
+_IN_BLOCKS_FROM = 2**24  # parameters; it saves one copy of the model, but the rule chooses again for each block
 
 
 def start(federation: Federation, x: torch.Tensor) -> State:
@@ -23,6 +28,23 @@ def next_round(federation: Federation, state: State, coin: float) -> RoundKind:
     if federation.defence.over == "roster" and state.steps == 0:
         return RoundKind.OPENING  # to hear from everyone once
     return federation.method.next_round(state, federation.compression, coin)
+
+
+def as_replies(
+    federation: Federation,
+    kind: RoundKind,
+    vectors: torch.Tensor,
+    count: int,
+    mask: torch.Tensor | None,
+    rng: np.random.Generator,
+) -> Replies:
+    """With the round's defence. `rng` shuffles buckets."""
+    stage, in_blocks = federation.aggregating_stage(kind), None
+    # A user's rule and the reputation need the whole of each vector, and a user's method may read them again.
+    if vectors.shape[1] >= _IN_BLOCKS_FROM and stage.aggregator.plugin is None and not federation.defence.reputation:
+        in_blocks = partial(defend_in_blocks, pre=stage.pre, aggregator=stage.aggregator, f=stage.f, rng=rng)
+    expendable = federation.method.plugin is None
+    return Replies(kind, vectors, count, mask, federation.compression, stage.defence(rng), expendable, in_blocks)
 
 
 def advance(

@@ -15,7 +15,7 @@ import torch
 
 from steadfed_core import contracts, scaling
 from steadfed_core.errors import DivergedError, listing
-from steadfed_core.methods.values import Replies, RoundKind
+from steadfed_core.methods.values import RoundKind
 from steadfed_core.models.shared import SharedModel
 from steadfed_core.randomness import derive, derive_seed, generator
 from steadfed_core.settings.federation import Federation
@@ -189,9 +189,9 @@ class Coordinator:
             return record
         names, vectors = exchange.take_vectors(stage.vectors_needed, self._device)
         mask = self.plan.codec(self.d, kind, seed).common_coordinates(self._device)
-        defence = federation.aggregating_stage(kind).defence(generator(self._secret, "buckets", number))
-        expendable = federation.method.plugin is None  # a user's method may read them again
-        replies = Replies(kind, vectors, len(names), mask, federation.compression, defence, expendable)
+        replies = advance.as_replies(
+            federation, kind, vectors, len(names), mask, generator(self._secret, "buckets", number)
+        )
         step = advance.advance(federation, state, replies, names, number, self._secret)
         rounding = derive_seed(self._secret, "rounding", number)
         self.progress.state = self._downlink.advance(step.state, seed, step.changed, rounding)
