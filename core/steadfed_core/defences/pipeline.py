@@ -10,7 +10,7 @@ from steadfed_core.defences.rules import Rule
 from steadfed_core.deferred import Tensor
 from steadfed_core.errors import InputError
 
-_BLOCKS = 64
+_BLOCKS = 256
 
 
 def defend(

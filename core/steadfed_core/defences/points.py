@@ -18,6 +18,7 @@ from steadfed_core.vectors import column_blocks
 Matrix = NDArray[np.float64]
 
 _WORTH_COMPARING = 2**17  # values; below this, a search for equal rows costs more than it saves
+_COMPARED = 2**20
 _MANY_POINTS = 512
 
 
@@ -115,7 +116,12 @@ def _repeats(rows: Tensor) -> dict[int, int]:
     values, seen = rows.detach().numpy(), dict[bytes, int]()
     probes = values[:, :: values.shape[1] // 16 + 1]
     firsts = enumerate(seen.setdefault(probe.tobytes(), index) for index, probe in enumerate(probes))
-    return {index: first for index, first in firsts if first != index and (values[index] == values[first]).all()}
+    return {index: first for index, first in firsts if first != index and _equal(values[index], values[first])}
+
+
+def _equal(a: NDArray[np.float32], b: NDArray[np.float32]) -> bool:
+    """In parts, since a comparison takes a byte for each value."""
+    return all((a[at : at + _COMPARED] == b[at : at + _COMPARED]).all() for at in range(0, len(a), _COMPARED))
 
 
 def squared_distances(gram: Matrix) -> Matrix:

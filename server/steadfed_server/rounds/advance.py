@@ -16,7 +16,8 @@ from steadfed_core.settings.federation import Federation
 
 _ABSURD_WEIGHT = 1e8
 _ABSURD_AGGREGATE = 1e15
-_IN_BLOCKS_FROM = 2**24  # parameters; it saves one copy of the model, but the rule chooses again for each block
+# Blocks save one copy of the model, but the rule chooses again for each. That pays with a few, long vectors.
+_IN_BLOCKS_FROM, _IN_BLOCKS_UP_TO = 2**24, 12  # parameters; vectors
 
 
 def start(federation: Federation, x: torch.Tensor) -> State:
@@ -40,8 +41,9 @@ def as_replies(
 ) -> Replies:
     """With the round's defence. `rng` shuffles buckets."""
     stage, in_blocks = federation.aggregating_stage(kind), None
+    pays = vectors.shape[1] >= _IN_BLOCKS_FROM and len(vectors) <= _IN_BLOCKS_UP_TO
     # A user's rule and the reputation need the whole of each vector, and a user's method may read them again.
-    if vectors.shape[1] >= _IN_BLOCKS_FROM and stage.aggregator.plugin is None and not federation.defence.reputation:
+    if pays and stage.aggregator.plugin is None and not federation.defence.reputation:
         in_blocks = partial(defend_in_blocks, pre=stage.pre, aggregator=stage.aggregator, f=stage.f, rng=rng)
     expendable = federation.method.plugin is None
     return Replies(kind, vectors, count, mask, federation.compression, stage.defence(rng), expendable, in_blocks)
