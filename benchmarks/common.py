@@ -44,6 +44,7 @@ def cpu_seconds(command: Sequence[str]) -> tuple[float, str]:
     """Of a whole process on one thread and of its children, user and system; and what it printed."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     alone = os.environ | {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+    alone.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled once, and not at every start
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=alone)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout

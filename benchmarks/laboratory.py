@@ -17,7 +17,14 @@ from steadfed._stress import grid
 from steadfed._trials import Trial
 
 ATTACKERS = 10  # a fifth of the roster, as in the file
-_CELL = "import sys; from steadfed._trials.execute import execute; print(execute(sys.argv[1]))"
+# As a process of `stress` does it.
+_CELL = """
+import sys
+from steadfed_runtime.tuning import tune_process
+tune_process()
+from steadfed._trials.execute import execute
+print(execute(sys.argv[1]))
+"""
 
 
 def cell(data: Path, attack: object) -> float:
@@ -31,11 +38,25 @@ def cell(data: Path, attack: object) -> float:
     return seconds
 
 
-def run(data: Path) -> float:
+def run(data: Path, *changes: str) -> float:
     file, paths = reference_file("writers-sparse", data)
     options = ["--transport", "inprocess", "--device", "cpu", *(f"--set={key}={path}" for key, path in paths.items())]
+    options += [f"--set={change}" for change in changes]
     with tempfile.TemporaryDirectory() as out:
         return cpu_seconds(python("-m", "steadfed", "run", file, "--out", out, *options))[0]
+
+
+def batched(data: Path, repeats: int) -> None:
+    networks: dict[str, list[str]] = {
+        "the file's, with its ridge head": [],
+        "the same under cross-entropy, with one head for all": ["model.head=shared", "model.loss=cross_entropy"],
+        "with a `shrink` head": ["model.head=shrink", "model.loss=cross_entropy"],
+        "`cnn`, with one head for all": ["model.backbone=cnn", "model.head=shared", "rounds=60"],
+    }
+    table("CPU seconds of `run --transport inprocess`, by `batch_clients`; the best", ["model", "1", "10"])
+    for name, changes in networks.items():
+        runs = [[run(data, *changes, f"batch_clients={count}") for count in (1, 10)] for _ in range(repeats)]
+        row(name, *(f"{min(times):.1f}" for times in zip(*runs, strict=True)))
 
 
 def main(yardstick: Path, data: Path, repeats: int) -> None:
@@ -60,3 +81,4 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     main(given.yardstick, given.data.resolve(), given.repeats)
+    batched(given.data.resolve(), given.repeats)
