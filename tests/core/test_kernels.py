@@ -19,7 +19,7 @@ from support import formulas
 
 
 @pytest.fixture
-def compiled():
+def compiled(each_build):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler at install time")
     assert native.handles(torch.zeros(2, 2))
