@@ -86,7 +86,7 @@ def other(name: str, python: str, d: int, rounds: int) -> float:
 
 def overhead(device: str) -> None:
     header = ["parameters", "steadfed, ms", "with fsync, ms", "Flower, ms", "speed-up", "bare gRPC, ms"]
-    table("A round with 10 idle clients; the best of two runs", header)
+    table("A round with 10 idle clients; the median of five runs", header)
     for d, rounds in ((550_000, 30), (1000, 200)):
         runs = [
             (
@@ -95,10 +95,10 @@ def overhead(device: str) -> None:
                 other("peers/flower_round.py", PEERS, d, rounds),
                 other("bare_grpc.py", sys.executable, d, rounds),
             )
-            for _ in range(2)
+            for _ in range(5)
         ]
-        own, synced, flower, bare = 1000 * np.min(runs, axis=0)
-        row(f"{d:,}", f"{own:.1f}", f"{synced:.1f}", f"{flower:.1f}", f"{flower / own:.1f}×", f"{bare:.1f}")
+        own, synced, flower, bare = 1000 * np.median(runs, axis=0)
+        row(f"{d:,}", f"{own:.1f}", f"{synced:.1f}", f"{flower:.1f}", f"{flower / own:.1f}×", f"{bare:.2f}")
 
 
 def roster(device: str) -> None:

@@ -9,7 +9,6 @@ from steadfed_runtime.wire import federation_pb2 as pb
 from steadfed_runtime.wire.framing import Task
 from steadfed_runtime.wire.options import CHUNK_BYTES
 from steadfed_server.rounds.landing import Landing
-from steadfed_server.store.run_folder import RunFolder
 from steadfed_server.transport.broadcast import Broadcast
 from support.experiments import run_small
 
@@ -62,5 +61,5 @@ def test_a_backup_that_is_linked_to_it_stays_as_it_was(tmp_path, kind):
 
 def test_a_finished_run_has_two_checkpoints_and_no_spare_file(tmp_path):
     run_small(tmp_path)
-    assert storage.checkpoint_rounds(RunFolder(tmp_path).state) == [5, 6]
+    assert storage.checkpoint_rounds(tmp_path / "coordinator") == [5, 6]
     assert not list(tmp_path.rglob("*.partial"))
