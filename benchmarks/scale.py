@@ -118,8 +118,8 @@ def joining_seconds(roster: int, device: str) -> float:
 
 
 def joining(device: str) -> None:
-    small, large = np.median([[joining_seconds(roster, device) for roster in (500, 5000)] for _ in range(3)], axis=0)
-    table("The coordinator's CPU seconds until all have joined, in plaintext; medians of 3", ["500", "5,000", "ratio"])
+    small, large = np.median([[joining_seconds(roster, device) for roster in (500, 5000)] for _ in range(9)], axis=0)
+    table("The coordinator's CPU seconds until all have joined, in plaintext; medians of 9", ["500", "5,000", "ratio"])
     row(f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}×")
 
 
