@@ -81,6 +81,13 @@ def test_it_says_when_it_has_no_effect(tmp_path, batches, caplog, changes, reaso
     assert not batches
 
 
+def test_over_grpc_it_changes_no_bit(tmp_path, caplog):
+    run_small(tmp_path / "alone", SHRINK | {"rounds": 4})
+    run_small(tmp_path / "grpc", SHRINK | {"rounds": 4, "batch_clients": 4}, "grpc", processes=1)
+    assert "batch_clients has no effect with --transport grpc" in caplog.text
+    np.testing.assert_array_equal(flat(tmp_path / "grpc"), flat(tmp_path / "alone"))
+
+
 def test_no_clients_at_once_is_refused(tmp_path):
     with pytest.raises(InputError, match="batch_clients"):
         run_small(tmp_path, {"batch_clients": 0})
