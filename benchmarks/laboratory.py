@@ -8,6 +8,8 @@ import argparse
 import json
 import statistics
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from common import cpu_seconds, python, row, table
@@ -27,8 +29,9 @@ print(execute(sys.argv[1]))
 """
 
 
-def cell(data: Path, attack: object) -> float:
-    setup = load_setup(*reference_file("writers-sparse", data))
+def cell(data: Path, attack: object, at_once: int) -> float:
+    file, paths = reference_file("writers-sparse", data)
+    setup = load_setup(file, {**paths, "batch_clients": at_once})
     attacked = grid.build(setup, grid.Choices([attack], ["all"], [grid.AS_IN_FILE], [0.2], [0]))[-1]
     seconds, outcome = cpu_seconds(
         python("-c", _CELL, Trial(label="", experiment=attacked.experiment, device="cpu").model_dump_json())
@@ -48,8 +51,7 @@ def run(data: Path, *changes: str) -> float:
 
 def batched(data: Path, repeats: int) -> None:
     networks: dict[str, list[str]] = {
-        "the file's, with its ridge head": [],
-        "the same under cross-entropy, with one head for all": ["model.head=shared", "model.loss=cross_entropy"],
+        "under cross-entropy, with one head for all": ["model.head=shared", "model.loss=cross_entropy"],
         "with a `shrink` head": ["model.head=shrink", "model.loss=cross_entropy"],
         "`cnn`, with one head for all": ["model.backbone=cnn", "model.head=shared", "rounds=60"],
     }
@@ -60,17 +62,19 @@ def batched(data: Path, repeats: int) -> None:
 
 
 def main(yardstick: Path, data: Path, repeats: int) -> None:
-    cases = {
-        "a cell under `ipm`": ("ipm", lambda: cell(data, IPM)),
-        "a cell under `adaptive_ipm`": ("adaptive_ipm", lambda: cell(data, "adaptive_ipm")),
-        "with `search: coarse`": ("adaptive_ipm", lambda: cell(data, {"kind": "adaptive_ipm", "search": "coarse"})),
-        "`run --transport inprocess`": ("ipm", lambda: run(data)),
+    cases: dict[str, tuple[str, Callable[[int], float]]] = {
+        "a cell under `ipm`": ("ipm", partial(cell, data, IPM)),
+        "a cell under `adaptive_ipm`": ("adaptive_ipm", partial(cell, data, "adaptive_ipm")),
+        "with `search: coarse`": ("adaptive_ipm", partial(cell, data, {"kind": "adaptive_ipm", "search": "coarse"})),
+        "`run --transport inprocess`": ("ipm", lambda at_once: run(data, f"batch_clients={at_once}")),
     }
-    table(f"CPU seconds of whole processes, in turns; medians of {repeats}", ["", "steadfed", "yardstick", "ratio"])
+    header = ["", "yardstick", "steadfed", "with `batch_clients: 10`"]
+    table(f"CPU seconds of whole processes, in turns; medians of {repeats}", header)
     for name, (attack, ours) in cases.items():
-        pairs = [(ours(), cpu_seconds(python(yardstick, "plain", attack, ATTACKERS))[0]) for _ in range(repeats)]
-        own, theirs = map(statistics.median, zip(*pairs, strict=True))
-        row(name, f"{own:.1f}", f"{theirs:.1f}", f"{own / theirs:.1f}×")
+        command = python(yardstick, "plain", attack, ATTACKERS)
+        turns = [(ours(1), cpu_seconds(command)[0], ours(10)) for _ in range(repeats)]
+        alone, theirs, together = map(statistics.median, zip(*turns, strict=True))
+        row(name, f"{theirs:.1f}", *(f"{own:.1f} ({own / theirs:.2f}×)" for own in (alone, together)))
     print(f"\nOf each, importing torch takes {cpu_seconds(python('-c', 'import torch'))[0]:.1f} s.")
 
 

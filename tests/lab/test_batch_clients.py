@@ -1,7 +1,10 @@
+import shutil
+
 import numpy as np
 import pytest
 
 from steadfed_core.errors import InputError
+from steadfed_core.native.learning import RidgeGradient
 from steadfed_worker.learning import batching, lockstep
 from support.experiments import MARINA, STATEFUL, interrupted, regression_file, rounds, run_small, weights
 
@@ -55,6 +58,17 @@ def test_so_they_do_in_a_regression(tmp_path, batches):
         "partition": {"kind": "column", "column": "site"},
     }
     assert_only_the_rounding_differs(tmp_path, {"data": data, "model.head": "shrink", "method.lr": 0.02}, batches)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler at install time")
+def test_only_batched_clients_use_the_compiled_gradient(tmp_path, monkeypatch):
+    found, call = [], RidgeGradient.__call__
+    monkeypatch.setattr(RidgeGradient, "__call__", lambda *given: found.append(call(*given)) or found[-1])
+    run_small(tmp_path / "alone", {"model.l2": 0.01})
+    assert not found
+    run_small(tmp_path / "together", {"model.l2": 0.01, "batch_clients": 4})
+    assert {each is not None for each in found} == {True}
+    np.testing.assert_allclose(flat(tmp_path / "together"), flat(tmp_path / "alone"), atol=2e-6)
 
 
 def test_a_batched_run_resumes_to_the_same_bits(tmp_path, monkeypatch):

@@ -35,6 +35,8 @@ def obstacle(plan: Plan) -> str | None:
 
 def gradients(questions: list[Asked]) -> list[tuple[Tensor, Private]]:
     """Those at the first one's `x` are batched, as far as their batches are of one size."""
+    if questions[0].site.compiled is not None:  # one compiled call for each is faster still
+        return [_compiled(each) or each.answer() for each in questions]
     first, groups = questions[0].x, defaultdict[Hashable, list[int]](list)
     for place, each in enumerate(questions):
         fits = each.sample.is_one_piece and (each.x is first or torch.equal(each.x, first))
@@ -45,10 +47,17 @@ def gradients(questions: list[Asked]) -> list[tuple[Tensor, Private]]:
     return [answers[place] for place in range(len(questions))]
 
 
+def _compiled(asked: Asked) -> tuple[Tensor, Private] | None:
+    """None if the problem is too large for it."""
+    site, head, rows = asked.site, asked.sample.head, asked.sample.gradient
+    found = site.compiled(asked.x, (head.x, head.y), (rows.x, rows.y)) if site.compiled else None
+    return None if found is None else site.completed(found, asked.x, None)
+
+
 def _of_group(group: list[Asked]) -> list[tuple[Tensor, Private]]:
     site, x = group[0].site, group[0].x
-    if len(group) == 1 or site.compiled is not None:  # one compiled call for each is faster still
-        return [each.answer() for each in group]
+    if len(group) == 1:
+        return [group[0].answer()]
     site.load(x, Private())
     rows, heads = _by_vmap(group)
     return [site.completed(row, x, own) for row, own in zip(rows, heads, strict=True)]

@@ -91,10 +91,6 @@ class Objective:
 
     def gradient(self, x: Tensor, sample: Sample, start: Private) -> tuple[Tensor, Private]:
         """Fit the head at `x`, from `start` if it takes steps; then differentiate with the head fixed."""
-        if self.compiled is not None:
-            head, rows = sample.head, sample.gradient
-            if (found := self.compiled(x, (head.x, head.y), (rows.x, rows.y))) is not None:
-                return self.completed(found, x, None)
         self.load(x, start)
         if self._perceptron is not None and sample.is_one_piece:
             total, own = self._written_out(self._perceptron, sample, start)
@@ -117,7 +113,7 @@ class Objective:
 
     @cached_property
     def compiled(self) -> RidgeGradient | None:
-        """The same in C, for a ridge head."""
+        """The same in C, for a ridge head. It rounds differently, so only `batch_clients` uses it."""
         head = self.plan.model.head
         if self._perceptron is None or not (isinstance(head, RidgeHead) and head.penalty > 0 and self.shared.x.is_cpu):
             return None
