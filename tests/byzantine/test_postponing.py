@@ -73,3 +73,8 @@ def test_vectors_that_are_read_late_are_the_same(train, settings):
 def test_the_work_is_done_once_it_holds_too_much_memory(train, monkeypatch):
     monkeypatch.setattr(postponing, "_MOST_BYTES", 10_000)
     assert train({"byzantine": [attackers("ipm")]}, resumable=False)[1] > 12
+
+
+def test_an_attacker_that_has_done_no_work_yet_is_not_said_to_have_lost_its_folder(train, caplog):
+    assert train({"byzantine": [attackers("ipm")]}, resumable=False)[1] == 0
+    assert "took part before" not in caplog.text

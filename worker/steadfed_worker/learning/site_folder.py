@@ -67,7 +67,7 @@ class SiteFolder:
         return split(replace(rows, is_train=is_train), schema, self.secret)
 
     def recall(self, accepted: int) -> Memory:
-        if accepted and self._is_new:
+        if accepted and self._is_new and self.is_kept:
             events.warn(
                 "lost",
                 f"{self._name} took part before, but {self._path} was empty. Its test rows are the same as then, "
